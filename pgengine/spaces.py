@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from pgengine.errors import InvalidInput
 from pgengine.validation import Model, nearest
@@ -19,6 +19,9 @@ from pgengine.validation import Model, nearest
 Rows = NDArray[np.float64]
 # Many environments write the largest float32 where they mean "no bound".
 _UNBOUNDED = 1e30
+# A drawn action is float32 and a row float64, which hold whole numbers exactly this far.
+_Count = Annotated[int, Field(ge=1, le=2**24)]
+_Start = Annotated[int, Field(ge=-(2**52), le=2**52)]
 
 
 class Columns(NamedTuple):
@@ -36,7 +39,7 @@ class _Space(Model):
 
     @cached_property
     def width(self) -> int:
-        return len(self.columns.choices)
+        raise NotImplementedError
 
     def flatten(self, value: Any) -> Any:
         """A value that an environment gave, as something to assign to a row."""
@@ -87,16 +90,19 @@ class Box(_Space):
 
     @model_validator(mode="after")
     def _one_bound_each(self) -> Self:
-        if any(isinstance(bound, tuple) and len(bound) != math.prod(self.shape) for bound in (self.low, self.high)):
+        if any(isinstance(bound, tuple) and len(bound) != self.width for bound in (self.low, self.high)):
             raise ValueError("low and high need one number for each entry of the shape")
         return self
 
     @cached_property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
     def columns(self) -> Columns:
-        size = math.prod(self.shape)
-        low, high = (np.broadcast_to(np.array(bound, np.float64), size) for bound in (self.low, self.high))
+        low, high = (np.broadcast_to(np.array(bound, np.float64), self.width) for bound in (self.low, self.high))
         # None became NaN, which fmax and fmin pass over.
-        return Columns(np.zeros(size, np.int64), np.fmax(low, -np.inf), np.fmin(high, np.inf))
+        return Columns(np.zeros(self.width, np.int64), np.fmax(low, -np.inf), np.fmin(high, np.inf))
 
     def flatten(self, value: Any) -> Any:
         return np.asarray(value).reshape(self.width)
@@ -125,6 +131,10 @@ class _Choices(_Space):
     def ranges(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each entry's first value and its number of values."""
         raise NotImplementedError
+
+    @cached_property
+    def width(self) -> int:
+        return math.prod(getattr(self, "shape", ()))
 
     @cached_property
     def columns(self) -> Columns:
@@ -158,8 +168,8 @@ class Discrete(_Choices):
     """One of `start`, `start` + 1, … `start` + `n` − 1."""
 
     type: Literal["discrete"] = "discrete"
-    n: PositiveInt
-    start: int = 0
+    n: _Count
+    start: _Start = 0
 
     @cached_property
     def ranges(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -179,8 +189,8 @@ class MultiDiscrete(_Choices):
 
     type: Literal["multi_discrete"] = "multi_discrete"
     shape: tuple[NonNegativeInt, ...]
-    nvec: tuple[PositiveInt, ...]
-    start: tuple[int, ...]
+    nvec: tuple[_Count, ...]
+    start: tuple[_Start, ...]
 
     @cached_property
     def ranges(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -203,6 +213,10 @@ class MultiBinary(_Choices):
 
 class _Product(_Space):
     spaces: tuple["Space", ...] = Field(min_length=1)
+
+    @cached_property
+    def width(self) -> int:
+        return sum(space.width for space in self.spaces)
 
     @cached_property
     def columns(self) -> Columns:
@@ -260,6 +274,12 @@ class Dict(_Product):
 
     type: Literal["dict"] = "dict"
     keys: tuple[str, ...]
+
+    @model_validator(mode="after")
+    def _one_key_each(self) -> Self:
+        if not len(self.keys) == len(set(self.keys)) == len(self.spaces):
+            raise ValueError("each space needs a key of its own")
+        return self
 
     def _names(self) -> tuple[str, ...]:
         return self.keys

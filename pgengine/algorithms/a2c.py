@@ -1,0 +1,43 @@
+"""Advantage actor-critic (Mnih et al., 2016), synchronous: one step on each rollout, weighted by the advantage."""
+
+from pgengine.algorithms.base import Metrics
+from pgengine.algorithms.hyperparameters import Coefficient, with_defaults
+from pgengine.algorithms.on_policy import Batch, OnPolicy, OnPolicyHyperparameters
+from pgengine.schedule import Schedule, value_at
+
+
+@with_defaults(
+    n_envs=8,
+    n_steps=5,
+    gae_lambda=1.0,
+    normalize_advantage=False,
+    optimizer="rmsprop",
+    learning_rate=7e-4,
+    max_grad_norm=0.5,
+)
+class A2CHyperparameters(OnPolicyHyperparameters):
+    ent_coef: Schedule = 0.0
+    """The weight of the entropy bonus."""
+    vf_coef: Coefficient = 0.5
+    """The weight of the critic's loss."""
+
+
+class A2C(OnPolicy[A2CHyperparameters]):
+    id = "a2c"
+    title = "Advantage actor-critic"
+    Hyperparameters = A2CHyperparameters
+
+    def improve(self, batch: Batch, steps: int, rate: float, report: bool) -> Metrics:
+        pi = self.distribution.likelihood(self.actor.forward(batch.features), batch.actions)
+        weights = self.advantages(batch)
+        self.actor.backward(self.distribution.gradient(pi, weights, value_at(self.hp.ent_coef, steps)))
+        errors = self.critic_gradient(batch, self.hp.vf_coef)
+        norm = self.optimizer.step(rate)
+        if not report:
+            return {}
+        return {
+            "policy_loss": -(weights * pi.log_probs).mean(),
+            "value_loss": (errors**2).mean(),
+            "entropy_loss": -pi.entropies.mean(),
+            "grad_norm": norm,
+        }

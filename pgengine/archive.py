@@ -1,0 +1,53 @@
+"""The container of policies and trainer states: safetensors, with a JSON header, a format version and a checksum."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from pgengine.errors import InvalidFile
+from pgengine.state import State
+
+FORMAT_VERSION = 1
+
+
+def pack(kind: str, header: dict[str, Any], arrays: State) -> bytes:
+    """Equal contents give equal bytes."""
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    header = {"kind": kind, "format_version": FORMAT_VERSION, **header}
+    signed = json.dumps({**header, "sha256": _checksum(header, arrays)}, allow_nan=False)
+    return safetensors.numpy.save(arrays, metadata={"pgengine": signed})
+
+
+def unpack(kind: str, data: bytes) -> tuple[dict[str, Any], State]:
+    try:
+        arrays = safetensors.numpy.load(data)
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InvalidFile(f"not a {kind} file, or cut off: {error}") from None
+    try:
+        length = int.from_bytes(data[:8], "little")
+        header = json.loads(json.loads(data[8 : 8 + length])["__metadata__"]["pgengine"])
+        checksum, version = header.pop("sha256"), int(header["format_version"])
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError):
+        raise InvalidFile(f"not a {kind} file: it has no readable pgengine header") from None
+    if version > FORMAT_VERSION:
+        raise InvalidFile(
+            f"the file has format {version} and this release reads up to {FORMAT_VERSION}: upgrade pgengine"
+        )
+    if checksum != _checksum(header, arrays):
+        raise InvalidFile(f"the {kind} file was changed after it was saved: its checksum does not match")
+    if header.pop("kind", None) != kind:
+        raise InvalidFile(f"a pgengine file, but not a {kind}")
+    del header["format_version"]
+    return header, arrays
+
+
+def _checksum(header: dict[str, Any], arrays: State) -> str:
+    digest = hashlib.sha256(json.dumps(header).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {list(array.shape)}".encode())
+        digest.update(array.reshape(-1).view(np.uint8))
+    return digest.hexdigest()

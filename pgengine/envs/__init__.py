@@ -1,0 +1,1 @@
+"""Vectorised environments: compiled ones, and any other from Gymnasium's registry."""

@@ -1,0 +1,152 @@
+"""A multilayer perceptron: forward, backward and Jacobian-vector product.
+
+Hidden weights are stored [inputs, outputs] and the head's [outputs, inputs]: the long side of each is contiguous.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pgengine.kernels.compile import IntMatrix, Matrix, Vector, View, kernel, subroutine, view
+from pgengine.kernels.matmul import matmul, matmul_transposed
+from pgengine.kernels.simd import ADD, ADD_TANH, STORE, TIMES_RELU_SLOPE, TIMES_TANH_SLOPE, strided
+
+# Rows that go through all layers together, so that their activations stay in the cache.
+BLOCK = 256
+
+
+class Dense(NamedTuple):
+    parameters: Vector
+    layers: IntMatrix
+    """Per layer: inputs, outputs, where its weights and its biases start, and the hidden units before it."""
+    activation: int
+    constants: int
+    """Where the learned constants start that follow the head's outputs, if the outputs have room for any."""
+    scratch: Vector
+    """Two blocks as wide as the widest hidden layer, then room for the largest weight matrix."""
+    block_size: int
+
+
+@view
+def _weights(net: Dense, flat: Vector, layer: int) -> View:
+    head = int(layer == len(net.layers) - 1)
+    rows, columns = net.layers[layer, head], net.layers[layer, 1 - head]
+    return strided(flat, net.layers[layer, 2], rows, columns, columns)
+
+
+@view
+def _biases(net: Dense, flat: Vector, layer: int, rows: int) -> View:
+    return strided(flat, net.layers[layer, 3], rows, net.layers[layer, 1], 0)
+
+
+@view
+def _temporary(net: Dense, layer: int, rows: int) -> View:
+    """Room for one block of a hidden layer. Neighbouring layers never share it."""
+    return strided(net.scratch, layer % 2 * net.block_size, rows, net.layers[layer, 1], net.layers[layer, 1])
+
+
+@view
+def _kept(net: Dense, kept: Vector, layer: int, batch: int, start: int, rows: int) -> View:
+    width = net.layers[layer, 1]
+    return strided(kept, batch * net.layers[layer, 4] + start * width, rows, width, width)
+
+
+@subroutine
+def _slope(net: Dense) -> int:
+    return TIMES_TANH_SLOPE if net.activation == ADD_TANH else TIMES_RELU_SLOPE
+
+
+@subroutine
+def _head(net: Dense, flat: Vector, x: View, outputs: View) -> None:
+    head = len(net.layers) - 1
+    width = net.layers[head, 1]
+    biases = _biases(net, flat, head, len(x))
+    matmul_transposed(x, _weights(net, flat, head), outputs[:, :width], ADD, biases, net.scratch[2 * net.block_size :])
+    for j in range(width, outputs.shape[1]):
+        for i in range(len(x)):
+            outputs[i, j] = flat[net.constants + j - width]
+
+
+@kernel
+def forward(net: Dense, inputs: View, kept: Vector, outputs: Matrix) -> None:
+    """Unless `kept` is empty, the hidden activations go into it, for the functions below."""
+    for start in range(0, len(inputs), BLOCK):
+        x = inputs[start : start + BLOCK]
+        rows = len(x)
+        for layer in range(len(net.layers) - 1):
+            h = _kept(net, kept, layer, len(inputs), start, rows) if len(kept) else _temporary(net, layer, rows)
+            weights, biases = _weights(net, net.parameters, layer), _biases(net, net.parameters, layer, rows)
+            matmul(x, weights, h, net.activation, biases)
+            x = h
+        _head(net, net.parameters, x, outputs[start : start + rows])
+
+
+@kernel
+def backward(
+    net: Dense, inputs: View, kept: Vector, d_outputs: Matrix, ones: Matrix, gradient: Vector, d_inputs: Matrix
+) -> None:
+    """The gradient of Σ d_outputs·outputs in the parameters and in the last columns of the inputs.
+
+    Either result may be empty, and is then left out. `ones` is a row of BLOCK ones.
+    """
+    head = len(net.layers) - 1
+    spare = net.scratch[2 * net.block_size :]
+    skipped = inputs.shape[1] - d_inputs.shape[1]
+    for start in range(0, len(inputs), BLOCK):
+        rows = min(BLOCK, len(inputs) - start)
+        how = ADD if start else STORE
+        d = d_outputs[start : start + rows, : net.layers[head, 1]]
+        if len(gradient) and d.shape[1] < d_outputs.shape[1]:
+            d_constants = d_outputs[start : start + rows, d.shape[1] :]
+            sums = strided(gradient, net.constants, 1, d_constants.shape[1], 0)
+            matmul(ones[:, :rows], d_constants, sums, how, sums)
+        for layer in range(head, -1, -1):
+            x = _kept(net, kept, layer - 1, len(inputs), start, rows) if layer else inputs[start : start + rows]
+            if len(gradient):
+                d_weights, d_biases = _weights(net, gradient, layer), _biases(net, gradient, layer, 1)
+                left, right = (d, x) if layer == head else (x, d)
+                matmul(left.T, right, d_weights, how, d_weights)
+                matmul(ones[:, :rows], d, d_biases, how, d_biases)
+            weights = _weights(net, net.parameters, layer)
+            if layer:
+                d_x = _temporary(net, layer - 1, rows)
+                if layer == head:
+                    matmul(d, weights, d_x, _slope(net), x)
+                else:
+                    matmul_transposed(d, weights, d_x, _slope(net), x, spare)
+                d = d_x
+            elif len(d_inputs):
+                d_x = d_inputs[start : start + rows]
+                if layer == head:
+                    matmul(d, weights[:, skipped:], d_x, STORE, d_x)
+                else:
+                    matmul_transposed(d, weights[skipped:], d_x, STORE, d_x, spare)
+
+
+@subroutine
+def _times_slope(net: Dense, t: Vector, h: Vector, size: int) -> None:
+    zero, one = np.float32(0), np.float32(1)
+    for i in range(size):
+        t[i] *= one - h[i] * h[i] if net.activation == ADD_TANH else one if h[i] > 0 else zero
+
+
+@kernel
+def jvp(net: Dense, inputs: View, kept: Vector, direction: Vector, tangent: Matrix) -> None:
+    """How the outputs change as the parameters move along `direction`."""
+    head = len(net.layers) - 1
+    for start in range(0, len(inputs), BLOCK):
+        x = inputs[start : start + BLOCK]
+        rows = len(x)
+        for layer in range(head):
+            t = _temporary(net, layer, rows)
+            matmul(x, _weights(net, direction, layer), t, ADD, _biases(net, direction, layer, rows))
+            if layer:
+                matmul(_temporary(net, layer - 1, rows), _weights(net, net.parameters, layer), t, ADD, t)
+            x = _kept(net, kept, layer, len(inputs), start, rows)
+            offset = len(inputs) * net.layers[layer, 4] + start * t.shape[1]
+            _times_slope(net, net.scratch[layer % 2 * net.block_size :], kept[offset:], t.size)
+        _head(net, direction, x, tangent[start : start + rows])
+        if head:
+            out = tangent[start : start + rows, : net.layers[head, 1]]
+            weights, spare = _weights(net, net.parameters, head), net.scratch[2 * net.block_size :]
+            matmul_transposed(_temporary(net, head - 1, rows), weights, out, ADD, out, spare)

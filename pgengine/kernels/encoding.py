@@ -1,0 +1,64 @@
+"""Between the environment's units and the network's: observations to features, actions to controls."""
+
+import math
+from typing import NamedTuple
+
+from pgengine.kernels.compile import Ints, Matrix, Matrix64, View, View64, kernel
+
+COUNT, MEAN, SQUARES, SCALE = range(4)
+CENTRE, RADIUS, LOW, HIGH = range(4)
+
+
+class Encoding(NamedTuple):
+    choices: Ints
+    moments: Matrix64
+    """Per column: count, mean, sum of squared deviations, and 1 / standard deviation."""
+    clip: float
+
+
+class Decoding(NamedTuple):
+    sources: Ints
+    """Per column of the action space, the distribution's column that fills it."""
+    ranges: Matrix64
+    """Per column: centre, radius, low and high."""
+
+
+@kernel
+def observe(encoding: Encoding, observations: Matrix64) -> None:
+    """Adds observations to the running moments, by Welford's method."""
+    for j in range(observations.shape[1]):
+        m = encoding.moments[j]
+        for i in range(len(observations)):
+            m[COUNT] += 1
+            deviation = observations[i, j] - m[MEAN]
+            m[MEAN] += deviation / m[COUNT]
+            m[SQUARES] += deviation * (observations[i, j] - m[MEAN])
+        # No epsilon, so that any scale works. A column that has never varied says nothing, and reads as 0.
+        m[SCALE] = math.sqrt(m[COUNT] / m[SQUARES]) if m[SQUARES] > 1e-200 else 0.0
+
+
+@kernel
+def encode(encoding: Encoding, observations: View64, features: View) -> None:
+    """Continuous columns are standardised and clipped; discrete ones become one-hot."""
+    moments, clip = encoding.moments, encoding.clip
+    for i in range(len(observations)):
+        place = 0
+        for j, count in enumerate(encoding.choices):
+            if count:
+                for option in range(count):
+                    features[i, place + option] = option == observations[i, j]
+                place += count
+            else:
+                z = (observations[i, j] - moments[j, MEAN]) * moments[j, SCALE]
+                features[i, place] = -clip if z < -clip else clip if z > clip else z
+                place += 1
+
+
+@kernel
+def decode(decoding: Decoding, actions: Matrix, controls: Matrix64) -> None:
+    """Stretches [−1, 1] over each bounded column, and keeps every column within its bounds."""
+    for i in range(len(actions)):
+        for j, source in enumerate(decoding.sources):
+            r = decoding.ranges[j]
+            value = r[CENTRE] + r[RADIUS] * actions[i, source]
+            controls[i, j] = r[LOW] if value < r[LOW] else r[HIGH] if value > r[HIGH] else value

@@ -1,0 +1,86 @@
+"""Resets and steps a batch of compiled environments."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pgengine.kernels.classic_control import acrobot, cart_pole, continuous_mountain_car, mountain_car, pendulum
+from pgengine.kernels.compile import Flags, Ints, Matrix64, Stream, Vector64, kernel, subroutine
+from pgengine.kernels.random import between
+
+CART_POLE, PENDULUM, ACROBOT, MOUNTAIN_CAR, CONTINUOUS_MOUNTAIN_CAR = range(5)
+
+
+class Batch(NamedTuple):
+    kind: int
+    constants: Vector64
+    time_limit: int
+    states: Matrix64
+    elapsed: Ints
+    stream: Stream
+    observations: Matrix64
+    """What each environment shows now: after the end of an episode, the start of the next."""
+
+
+@subroutine
+def _start(kind: int, state: Vector64, stream: Stream) -> None:
+    if kind == PENDULUM:
+        state[0], state[1] = between(stream, -math.pi, math.pi), between(stream, -1.0, 1.0)
+    elif kind in (MOUNTAIN_CAR, CONTINUOUS_MOUNTAIN_CAR):
+        state[0], state[1] = between(stream, -0.6, -0.4), 0.0
+    else:
+        spread = 0.05 if kind == CART_POLE else 0.1
+        for i in range(4):
+            state[i] = between(stream, -spread, spread)
+
+
+@subroutine
+def _move(kind: int, constants: Vector64, state: Vector64, control: Vector64) -> tuple[float, bool]:
+    if kind == CART_POLE:
+        return cart_pole(state, control[0], constants[0])
+    if kind == PENDULUM:
+        return pendulum(state, control[0], constants[0])
+    if kind == ACROBOT:
+        return acrobot(state, control[0])
+    if kind == MOUNTAIN_CAR:
+        return mountain_car(state, control[0], constants[0])
+    return continuous_mountain_car(state, control[0], constants[0])
+
+
+@subroutine
+def _show(kind: int, state: Vector64, observation: Vector64) -> None:
+    angles = 1 if kind == PENDULUM else 2 if kind == ACROBOT else 0
+    for i in range(angles):
+        observation[2 * i], observation[2 * i + 1] = np.float32(math.cos(state[i])), np.float32(math.sin(state[i]))
+    for i in range(angles, len(state)):
+        observation[angles + i] = np.float32(state[i])
+
+
+@kernel
+def reset(batch: Batch, n: int) -> None:
+    _start(batch.kind, batch.states[n], batch.stream)
+    _show(batch.kind, batch.states[n], batch.observations[n])
+    batch.elapsed[n] = 0
+
+
+@kernel
+def step(
+    batch: Batch,
+    controls: Matrix64,
+    next_observations: Matrix64,
+    rewards: Vector64,
+    terminated: Flags,
+    truncated: Flags,
+) -> None:
+    """Steps every environment, and resets those whose episode ends; `next_observations` is from before the reset."""
+    for n in range(len(controls)):
+        rewards[n], terminated[n] = _move(batch.kind, batch.constants, batch.states[n], controls[n])
+        batch.elapsed[n] += 1
+        truncated[n] = batch.elapsed[n] >= batch.time_limit
+        _show(batch.kind, batch.states[n], next_observations[n])
+        if terminated[n] or truncated[n]:
+            reset(batch, n)
+        else:
+            for j in range(next_observations.shape[1]):
+                batch.observations[n, j] = next_observations[n, j]

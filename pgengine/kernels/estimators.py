@@ -1,0 +1,58 @@
+"""Returns and advantages. Arrays are flat and time-major: step t of environment n is at t·n_envs + n."""
+
+import math
+
+from pgengine.kernels.compile import Flags, Vector, Vector64, kernel, summing_kernel
+
+
+@kernel
+def gae(
+    rewards: Vector64,
+    values: Vector,
+    next_values: Vector,
+    terminated: Flags,
+    truncated: Flags,
+    n_envs: int,
+    gamma: float,
+    lam: float,
+    advantages: Vector,
+) -> None:
+    """Generalised advantage estimation (Schulman et al., 2016): Aₜ = δₜ + γλ·Aₜ₊₁, δₜ = rₜ + γ·v(sₜ₊₁) − v(sₜ).
+
+    Termination drops v(sₜ₊₁) and truncation keeps it. Either ends the sum.
+    """
+    for n in range(n_envs):
+        advantage = 0.0
+        for i in range(len(rewards) - n_envs + n, -1, -n_envs):
+            delta = rewards[i] + (0.0 if terminated[i] else gamma * next_values[i]) - values[i]
+            advantage = delta + (0.0 if terminated[i] or truncated[i] else gamma * lam * advantage)
+            advantages[i] = advantage
+
+
+@summing_kernel
+def standardise(values: Vector) -> None:
+    """To mean 0 and standard deviation 1, in place. A single value has no spread, and stays as it is."""
+    if len(values) < 2:
+        return
+    mean = squares = 0.0
+    for i in range(len(values)):
+        mean += values[i]
+    mean /= len(values)
+    for i in range(len(values)):
+        squares += (values[i] - mean) ** 2
+    scale = 1 / (math.sqrt(squares / (len(values) - 1)) + 1e-8)
+    for i in range(len(values)):
+        values[i] = (values[i] - mean) * scale
+
+
+@kernel
+def observe_returns(
+    rewards: Vector64, terminated: Flags, truncated: Flags, gamma: float, running: Vector64, totals: Vector64
+) -> None:
+    """Carries each environment's discounted sum of past rewards on; `totals` counts the sums and their squares."""
+    for start in range(0, len(rewards), len(running)):
+        for n in range(len(running)):
+            total = gamma * running[n] + rewards[start + n]
+            totals[1] += total * total
+            running[n] = 0.0 if terminated[start + n] or truncated[start + n] else total
+    totals[0] += len(rewards)

@@ -1,0 +1,87 @@
+"""The record of a rollout, and what is read off it: faults, finished episodes, rows for replay."""
+
+import math
+from typing import NamedTuple
+
+from pgengine.kernels.compile import Flags, Matrix, Matrix64, Stream, Vector, Vector64, kernel, subroutine
+from pgengine.kernels.random import below
+
+ENV, RETURN, LENGTH, CUT_SHORT = range(4)
+FAULTS = ("observation", "policy's output", "reward")
+
+
+class Rollout(NamedTuple):
+    """Transitions, flat and time-major: step t of environment n is row t·n_envs + n."""
+
+    observations: Matrix64
+    features: Matrix
+    """The observations as the actor saw them."""
+    actions: Matrix
+    """As drawn: neither scaled nor clipped."""
+    log_probs: Vector
+    rewards: Vector64
+    next_observations: Matrix64
+    """At the end of an episode, its true last observation."""
+    terminated: Flags
+    truncated: Flags
+
+
+@subroutine
+def _all_finite(row: Vector | Vector64) -> bool:
+    finite = True
+    for value in row:
+        finite &= math.isfinite(value)
+    return finite
+
+
+@kernel
+def first_fault(rollout: Rollout) -> int:
+    """The index in FAULTS of the first quantity that is NaN or infinite, or −1."""
+    for i in range(len(rollout.rewards)):
+        if not _all_finite(rollout.observations[i]):
+            return 0
+        if not (math.isfinite(rollout.log_probs[i]) and _all_finite(rollout.actions[i])):
+            return 1
+        if not _all_finite(rollout.next_observations[i]):
+            return 0
+        if not math.isfinite(rollout.rewards[i]):
+            return 2
+    return -1
+
+
+@kernel
+def finish_episodes(rewards: Vector64, terminated: Flags, truncated: Flags, running: Matrix64, ended: Matrix64) -> int:
+    """Adds the steps to each environment's `running` episode, moves finished ones to `ended`, and counts those."""
+    count = 0
+    for start in range(0, len(rewards), len(running)):
+        for n in range(len(running)):
+            running[n, RETURN] += rewards[start + n]
+            running[n, LENGTH] += 1
+            if terminated[start + n] or truncated[start + n]:
+                ended[count, ENV], ended[count, CUT_SHORT] = n, not terminated[start + n]
+                ended[count, RETURN], ended[count, LENGTH] = running[n, RETURN], running[n, LENGTH]
+                running[n, RETURN] = running[n, LENGTH] = 0
+                count += 1
+    return count
+
+
+@kernel
+def remember(rollout: Rollout, table: Matrix | Matrix64, added: int) -> None:
+    """Writes rows of [observation | next observation | action | reward | terminated] to a ring with `added` so far."""
+    width, actions = rollout.observations.shape[1], rollout.actions.shape[1]
+    for i in range(len(rollout.rewards)):
+        row = table[(added + i) % len(table)]
+        for j in range(width):
+            row[j], row[width + j] = rollout.observations[i, j], rollout.next_observations[i, j]
+        for j in range(actions):
+            row[2 * width + j] = rollout.actions[i, j]
+        row[-2], row[-1] = rollout.rewards[i], rollout.terminated[i]
+
+
+@kernel
+def recall(table: Matrix | Matrix64, filled: int, stream: Stream, batch: Matrix64) -> None:
+    """Rows drawn uniformly, with replacement, from the first `filled`."""
+    for i in range(len(batch)):
+        row = table[below(stream, filled)]
+        for j in range(len(row)):
+            batch[i, j] = row[j]

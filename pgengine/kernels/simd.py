@@ -1,0 +1,209 @@
+"""The register-level building blocks of a matrix product, written in LLVM's portable vector operations."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
+
+from pgengine.kernels.compile import Vector, View
+
+# The CPU that Numba compiles for, and keys its cache on; NUMBA_CPU_NAME and NUMBA_CPU_FEATURES override it.
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+# Six rows of this many vectors, with their operands, just fit the registers: 32 with AVX-512, else 16.
+PANEL = 4 if LANES == 16 else 2
+
+# What a tile does with its sums s and its part e of the extra matrix before it stores them.
+STORE, ADD, ADD_TANH, ADD_RELU, TIMES_TANH_SLOPE, TIMES_RELU_SLOPE = range(6)
+
+# tanh x ≈ x·P(x²)/Q(x²) for |x| ≤ 8: a minimax fit, within 4e-7 (relative) in float32. Highest power first.
+_TANH_P = (1.5292251e-08, 2.19389876e-05, 0.00357430545, 0.134467885, 1.0)
+_TANH_Q = (8.54761311e-07, 0.000341570558, 0.0261747744, 0.467801183, 1.0)
+
+_INT = ir.IntType(32)
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+
+def _constant(value: float) -> Any:
+    return ir.Constant(_VECTOR, [value] * LANES)
+
+
+def _indices(values: Any) -> Any:
+    return ir.Constant(ir.VectorType(_INT, LANES), list(values))
+
+
+class _Emitter:
+    """Writes vector instructions."""
+
+    def __init__(self, context: Any, builder: Any) -> None:
+        self.context, self.builder = context, builder
+
+    def matrices(self, signature: Any, arguments: Any, count: int) -> list[Any]:
+        pairs = zip(signature.args[:count], arguments[:count], strict=True)
+        return [self.context.make_array(kind)(self.context, self.builder, value) for kind, value in pairs]
+
+    def columns(self, matrix: Any) -> Any:
+        return self.builder.extract_value(matrix.shape, 1)
+
+    def plus(self, index: Any, offset: int) -> Any:
+        return self.builder.add(index, index.type(offset))
+
+    def element(self, matrix: Any, row: Any, column: Any) -> Any:
+        down, across = cgutils.unpack_tuple(self.builder, matrix.strides)
+        offset = self.builder.add(self.builder.mul(row, down), self.builder.mul(column, across))
+        return self._at(matrix, offset)
+
+    def vector(self, matrix: Any, row: Any, column: Any) -> Any:
+        """The address of a run of one row, whose entries must be adjacent."""
+        start = self._at(matrix, self.builder.mul(row, self.builder.extract_value(matrix.strides, 0)))
+        return self.builder.bitcast(self.builder.gep(start, [column]), _VECTOR.as_pointer())
+
+    def _at(self, matrix: Any, offset: Any) -> Any:
+        address = self.builder.gep(self.builder.bitcast(matrix.data, cgutils.voidptr_t), [offset])
+        return self.builder.bitcast(address, matrix.data.type)
+
+    def splat(self, value: Any) -> Any:
+        single = self.builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, _INT(0))
+        return self.builder.shuffle_vector(single, single, _indices([0] * LANES))
+
+    def first_lanes(self, count: Any) -> Any:
+        return self.builder.icmp_signed("<", _indices(range(LANES)), self.splat(self.builder.trunc(count, _INT)))
+
+    def call(self, name: str, result: Any, *arguments: Any) -> Any:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
+
+    def load(self, address: Any, mask: Any = None) -> Any:
+        if mask is None:
+            return self.builder.load(address, align=4)
+        return self.call(f"llvm.masked.load.v{LANES}f32.p0", _VECTOR, address, _INT(4), mask, _constant(0))
+
+    def store(self, value: Any, address: Any, mask: Any = None) -> None:
+        if mask is None:
+            self.builder.store(value, address, align=4)
+        else:
+            self.call(f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), value, address, _INT(4), mask)
+
+    def fma(self, a: Any, b: Any, c: Any) -> Any:
+        return self.call(f"llvm.fmuladd.v{LANES}f32", _VECTOR, a, b, c)
+
+    def limit(self, x: Any, comparison: str, bound: float) -> Any:
+        """The bound where `x comparison bound`, else x: NaN passes through."""
+        return self.builder.select(self.builder.fcmp_ordered(comparison, x, _constant(bound)), _constant(bound), x)
+
+    def tanh(self, x: Any) -> Any:
+        x = self.limit(self.limit(x, ">", 8.0), "<", -8.0)
+        square = self.builder.fmul(x, x)
+        p, q = _constant(_TANH_P[0]), _constant(_TANH_Q[0])
+        for p_term, q_term in zip(_TANH_P[1:], _TANH_Q[1:], strict=True):
+            p, q = self.fma(p, square, _constant(p_term)), self.fma(q, square, _constant(q_term))
+        return self.builder.fdiv(self.builder.fmul(x, p), q)
+
+    def finish(self, how: int, s: Any, e: Any) -> Any:
+        if how == TIMES_TANH_SLOPE:  # e is the layer's output, so the slope is 1 − e²
+            return self.builder.fmul(s, self.fma(self.builder.fneg(e), e, _constant(1)))
+        if how == TIMES_RELU_SLOPE:
+            return self.builder.select(self.builder.fcmp_ordered(">", e, _constant(0)), s, _constant(0))
+        if how == ADD_TANH:
+            return self.tanh(self.builder.fadd(s, e))
+        if how == ADD_RELU:
+            return self.limit(self.builder.fadd(s, e), "<", 0.0)
+        return self.builder.fadd(s, e) if how == ADD else s
+
+
+def tile(rows: int, vectors: int, ragged: bool) -> Any:
+    """`f(a, b, c, extra, i, j, how)`, which sets the block of c = finish(a·b, extra) that starts at (i, j).
+
+    The sums stay in registers throughout. If `ragged`, the last vector may run past c's last column.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        do = _Emitter(context, builder)
+        a, b, c, extra = do.matrices(signature, arguments, 4)
+        i, j, how = arguments[4:]
+        down = [do.plus(i, r) for r in range(rows)]
+        across = [do.plus(j, v * LANES) for v in range(vectors)]
+        masks = [None] * (vectors - 1) + [do.first_lanes(builder.sub(do.columns(c), across[-1])) if ragged else None]
+        sums = [[cgutils.alloca_once_value(builder, _constant(0)) for _ in across] for _ in down]
+
+        with cgutils.for_range(builder, do.columns(a)) as k:
+            right = [do.load(do.vector(b, k.index, column), mask) for column, mask in zip(across, masks, strict=True)]
+            for row, row_sums in zip(down, sums, strict=True):
+                left = do.splat(builder.load(do.element(a, row, k.index)))
+                for value, total in zip(right, row_sums, strict=True):
+                    builder.store(do.fma(left, value, builder.load(total)), total)
+
+        for case in range(TIMES_RELU_SLOPE + 1):
+            with builder.if_then(builder.icmp_signed("==", how, how.type(case))):
+                for row, row_sums in zip(down, sums, strict=True):
+                    for column, mask, total in zip(across, masks, row_sums, strict=True):
+                        e = do.load(do.vector(extra, row, column), mask)
+                        do.store(do.finish(case, builder.load(total), e), do.vector(c, row, column), mask)
+
+    def typed(_: Any, a: Any, b: Any, c: Any, extra: Any, i: Any, j: Any, how: Any) -> Any:
+        return types.void(a, b, c, extra, types.int64, types.int64, types.int64), emit
+
+    return intrinsic(typed)
+
+
+def _transpose_block(_: Any, source: Any, target: Any, i: Any, j: Any) -> Any:
+    """Copies the LANES × LANES block of `source` at (i, j), transposed, to `target` at (j, i)."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        do = _Emitter(context, builder)
+        source, target = do.matrices(signature, arguments, 2)
+        i, j = arguments[2:]
+        half = LANES // 2
+        rows = [do.load(do.vector(source, do.plus(i, r), j)) for r in range(LANES)]
+        zips = [_indices(start + lane // 2 + lane % 2 * LANES for lane in range(LANES)) for start in (0, half)]
+        for _ in range(half.bit_length()):  # log₂ LANES perfect shuffles make a transpose
+            rows = [builder.shuffle_vector(rows[r], rows[r + half], order) for r in range(half) for order in zips]
+        for r, row in enumerate(rows):
+            do.store(row, do.vector(target, do.plus(j, r), i))
+
+    return types.void(source, target, types.int64, types.int64), emit
+
+
+def _dot(_: Any, a: Any, b: Any, i: Any, j: Any) -> Any:
+    """The dot product of row i of `a` and row j of `b`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        do = _Emitter(context, builder)
+        a, b = do.matrices(signature, arguments, 2)
+        i, j = arguments[2:]
+        total = cgutils.alloca_once_value(builder, _constant(0))
+        with cgutils.for_range_slice(builder, i.type(0), do.columns(a), i.type(LANES)) as (k, _):
+            mask = do.first_lanes(builder.sub(do.columns(a), k))
+            left, right = do.load(do.vector(a, i, k), mask), do.load(do.vector(b, j, k), mask)
+            builder.store(do.fma(left, right, builder.load(total)), total)
+        sums, half = builder.load(total), LANES
+        while half := half // 2:
+            upper = _indices((lane + half) % LANES for lane in range(LANES))
+            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, upper))
+        return builder.extract_element(sums, _INT(0))
+
+    return types.float32(a, b, types.int64, types.int64), emit
+
+
+def _strided(_: Any, flat: Any, start: Any, rows: Any, columns: Any, pitch: Any) -> Any:
+    """A matrix over `flat[start:]` whose rows begin `pitch` entries apart. It does not keep `flat` alive."""
+    kind = types.float32[:, :]
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (flat,) = _Emitter(context, builder).matrices(signature, arguments, 1)
+        start, rows, columns, pitch = arguments[1:]
+        view, strides = context.make_array(kind)(context, builder), [builder.mul(pitch, flat.itemsize), flat.itemsize]
+        populate_array(view, builder.gep(flat.data, [start]), [rows, columns], strides, flat.itemsize, meminfo=None)
+        return view._getvalue()
+
+    return kind(flat, *[types.int64] * 4), emit
+
+
+strided: Callable[[Vector, int, int, int, int], View] = intrinsic(_strided)
+transpose_block = intrinsic(_transpose_block)
+dot = intrinsic(_dot)

@@ -1,0 +1,1 @@
+"""Actors and critics behind one interface, on the kernels or on torch."""

@@ -1,0 +1,125 @@
+"""Networks on torch, on the CPU or a GPU. This is the reference that the kernels are held to."""
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+from torch.optim.rmsprop import rmsprop
+
+from pgengine.errors import InvalidInput
+from pgengine.kernels.compile import Matrix, Vector, View
+from pgengine.networks.interface import BackendName
+from pgengine.networks.mlp import Mlp
+
+
+def apply(mlp: Mlp, weights: dict[str, Tensor], x: Tensor) -> Tensor:
+    for layer in range(len(mlp.widths)):
+        if layer:
+            x = x.tanh() if mlp.activation == "tanh" else x.relu()
+        x = torch.nn.functional.linear(x, weights[f"{layer}.weight"], weights[f"{layer}.bias"])
+    return torch.cat([x, weights["constants"].expand(len(x), -1)], dim=1) if mlp.constants else x
+
+
+class TorchNetwork:
+    def __init__(self, mlp: Mlp, parameters: Tensor, gradient: Tensor) -> None:
+        self._mlp, self._device = mlp, parameters.device
+        # `.data` gives each weight its own version count, so that updating one network leaves another's graph valid.
+        self._weights = {name: view.data.requires_grad_() for name, view in mlp.views(parameters).items()}
+        self._gradients = list(mlp.views(gradient).values())
+
+    def predict(self, inputs: View) -> Matrix:
+        with torch.no_grad():
+            return _array(apply(self._mlp, self._weights, self._tensor(inputs)))
+
+    def forward(self, inputs: View) -> Matrix:
+        self._inputs = self._tensor(inputs).requires_grad_()
+        self._outputs = apply(self._mlp, self._weights, self._inputs)
+        return _array(self._outputs)
+
+    def backward(self, d_outputs: Matrix) -> None:
+        weights = list(self._weights.values())
+        found = torch.autograd.grad(self._outputs, weights, self._tensor(d_outputs), retain_graph=True)
+        for gradient, value in zip(self._gradients, found, strict=True):
+            gradient.copy_(value)
+
+    def input_gradient(self, d_outputs: Matrix, columns: int) -> Matrix:
+        (found,) = torch.autograd.grad(self._outputs, self._inputs, self._tensor(d_outputs), retain_graph=True)
+        return _array(found[:, -columns:])
+
+    def jvp(self, direction: Vector) -> Matrix:
+        # Jᵀu is linear in u, so its derivative in u along v is Jv; this reuses the forward pass.
+        u = torch.zeros_like(self._outputs, requires_grad=True)
+        transposed = torch.autograd.grad(self._outputs, list(self._weights.values()), u, create_graph=True)
+        (found,) = torch.autograd.grad(
+            transposed, u, list(self._mlp.views(self._tensor(direction)).values()), retain_graph=True
+        )
+        return _array(found)
+
+    def _tensor(self, array: View) -> Tensor:
+        # A fresh copy has torch's alignment, on which the last bits of its CPU products depend.
+        return torch.tensor(array, device=self._device)
+
+
+def _array(tensor: Tensor) -> Matrix:
+    return tensor.detach().cpu().numpy().copy()
+
+
+class TorchBackend:
+    name: BackendName = "torch"
+    network = TorchNetwork
+
+    def __init__(self, device: str) -> None:
+        if device == "cuda" and not torch.cuda.is_available():
+            raise InvalidInput.of("hyperparameters.device", "this machine has no GPU that torch can use; use 'cpu'")
+        self._device = device
+
+    def zeros(self, size: int) -> Tensor:
+        return torch.zeros(size, dtype=torch.float32, device=self._device)
+
+    def read(self, flat: Tensor) -> Vector:
+        return _array(flat)
+
+    def write(self, flat: Tensor, values: Vector) -> None:
+        flat.copy_(torch.from_numpy(values))
+
+    def norm(self, flat: Tensor) -> float:
+        return float(torch.linalg.vector_norm(flat))
+
+    def blend(self, target: Tensor, source: Tensor, tau: float) -> None:
+        target.lerp_(source, tau)
+
+    def sgd(self, parameters: Tensor, gradient: Tensor, rate: float) -> None:
+        parameters.add_(gradient, alpha=rate)
+
+    def rmsprop(
+        self,
+        parameters: Tensor,
+        gradient: Tensor,
+        square: Tensor,
+        scale: float,
+        rate: float,
+        decay: float,
+        epsilon: float,
+    ) -> None:
+        rmsprop(
+            [parameters], [gradient * scale], [square], [], [], [torch.zeros(())], maximize=True,
+            lr=rate, alpha=decay, eps=epsilon, weight_decay=0, momentum=0, centered=False, foreach=False,
+        )  # fmt: skip
+
+    def adam(
+        self,
+        parameters: Tensor,
+        gradient: Tensor,
+        mean: Tensor,
+        square: Tensor,
+        scale: float,
+        rate: float,
+        count: int,
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+    ) -> None:
+        earlier_steps = torch.tensor(count - 1, dtype=torch.float64)
+        adam(
+            [parameters], [gradient * scale], [mean], [square], [], [earlier_steps], maximize=True,
+            lr=rate, beta1=beta1, beta2=beta2, eps=epsilon, weight_decay=0, amsgrad=False, foreach=False,
+        )  # fmt: skip

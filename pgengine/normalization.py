@@ -1,0 +1,63 @@
+"""Running statistics that make the scale of observations and rewards not matter."""
+
+import math
+
+import numpy as np
+
+from pgengine.kernels import encoding, estimators
+from pgengine.kernels.compile import Matrix, Matrix64, View, View64
+from pgengine.kernels.experience import Rollout
+from pgengine.spaces import Space
+from pgengine.state import Stateful
+
+
+def feature_count(space: Space) -> int:
+    return int(np.maximum(space.columns.choices, 1).sum())
+
+
+class ObservationEncoder(Stateful):
+    """Rows of a space to a network's inputs: discrete columns one-hot, the rest standardised if `clip` is given."""
+
+    saved = ("moments",)
+
+    def __init__(self, space: Space, clip: float | None) -> None:
+        self.adaptive = clip is not None
+        self.features = feature_count(space)
+        self.moments = np.zeros((space.width, 4))
+        self.moments[:, encoding.SCALE] = 1
+        self.encoding = encoding.Encoding(space.columns.choices, self.moments, clip or math.inf)
+
+    def observe(self, observations: Matrix64) -> None:
+        if self.adaptive:
+            encoding.observe(self.encoding, observations)
+
+    def encode(self, observations: View64) -> Matrix:
+        features = np.empty((len(observations), self.features), np.float32)
+        self.encode_into(observations, features)
+        return features
+
+    def encode_into(self, observations: View64, features: View) -> None:
+        encoding.encode(self.encoding, observations, features)
+
+
+class RewardScaler(Stateful):
+    """Keeps the root mean square of the discounted sum of past rewards at 1.
+
+    Unlike the standard deviation, this cannot vanish while rewards do not, so rewards need no clipping,
+    which would change the task.
+    """
+
+    saved = ("running", "totals")
+
+    def __init__(self, enabled: bool, gamma: float, n_envs: int) -> None:
+        self.enabled, self.gamma = enabled, gamma
+        self.running, self.totals = np.zeros(n_envs), np.zeros(2)
+
+    def observe(self, rollout: Rollout) -> float:
+        """Takes a rollout into account, and returns what to multiply rewards by."""
+        if not self.enabled:
+            return 1.0
+        ends = rollout.terminated, rollout.truncated
+        estimators.observe_returns(rollout.rewards, *ends, self.gamma, self.running, self.totals)
+        count, squares = self.totals.tolist()
+        return math.sqrt(count / squares) if squares else 1.0
