@@ -1,0 +1,85 @@
+"""The server's settings, each read from the environment as PGENGINE_<NAME>."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PositiveInt, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+
+class StartupError(Exception):
+    """The server cannot start. The message tells the operator why, and needs no traceback."""
+
+
+def _split(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
+Seconds = Annotated[float, Field(gt=0, le=10**6)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="PGENGINE_",
+        env_ignore_empty=True,
+        frozen=True,
+        hide_input_in_errors=True,
+        use_attribute_docstrings=True,
+    )
+
+    data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Path("pgengine-data")
+    """Holds the embedded database and broker."""
+    database_url: SecretStr | None = None
+    """A PostgreSQL or SQLite URL; SQLite in `data_dir` if unset."""
+    broker_url: SecretStr | None = None
+    """A Redis or RabbitMQ URL; a file in `data_dir` if unset."""
+    broker_prefix: Annotated[str, Field(pattern=r"^[\w-]{1,100}$")] = "pgengine"
+    """Starts the name of every queue and key, so that deployments can share a broker."""
+    broker_visibility_seconds: PositiveInt = 3600
+    """When Redis hands out an unacknowledged message again."""
+
+    api_key: SecretStr | None = None
+    """The Bearer token that requests must carry; required on any address but loopback."""
+    allowed_hosts: Names = ()
+    """Host names that the API answers to, besides loopback."""
+    env_modules: Names = ()
+    """Modules that register the operator's own environments."""
+
+    inference: Literal["auto", "worker"] = "auto"
+    """Where queries are answered: small policies in the API and large ones on workers, or all on workers."""
+    inference_timeout_seconds: Seconds = 30
+    """How long a query may wait for an inference worker's reply."""
+    max_api_policy_bytes: ByteSize = ByteSize(8 * 2**20)
+    """The largest policy that counts as small."""
+    policy_cache_bytes: ByteSize = ByteSize(256 * 2**20)
+    """Memory for loaded policies, in each API process and inference worker."""
+    max_job_memory_bytes: ByteSize = ByteSize(8 * 2**30)
+    """The most memory that a job may need."""
+    max_body_bytes: ByteSize = ByteSize(16 * 2**20)
+    """The largest request body."""
+
+    lease_seconds: Seconds = 30
+    """How long a silent worker keeps its job."""
+    checkpoint_seconds: Seconds = 5
+    """The time between saves of a trainer's state; longer where a save takes over 2% of it."""
+    turn_seconds: Seconds = 10
+    """How long a job runs before it gives way, at its next checkpoint, to one that waits."""
+    task_seconds: Seconds = 540
+    """When a Celery task checkpoints and hands its job to a new one; keep it well under the broker's timeouts."""
+    hang_seconds: Seconds = 300
+    """How long a trainer may go without an environment or optimiser step before it is killed."""
+    max_attempts: PositiveInt = 5
+    """How many crashes with no checkpoint in between fail a job."""
+
+    def as_environment(self) -> dict[str, str]:
+        """The variables that give a child process these same settings."""
+        return {f"PGENGINE_{name.upper()}": _as_text(value) for name, value in self}
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, SecretStr):
+        return value.get_secret_value()
+    if isinstance(value, tuple):
+        return ",".join(value)
+    return "" if value is None else str(value)

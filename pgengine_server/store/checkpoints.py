@@ -1,0 +1,78 @@
+"""Saved policies. A checkpoint never changes, so its id is a safe cache key."""
+
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from pgengine_server.store import blobs, jobs, tables
+from pgengine_server.store.database import Database
+from pgengine_server.store.errors import Conflict, NotFound
+from pgengine_server.store.tables import checkpoints
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    job_id: str
+    id: str
+    step: int
+    size: int
+    """Of the policy file, in bytes."""
+    info: dict[str, Any]
+    """The policy's PolicyInfo, to describe it without loading it."""
+    evaluation: dict[str, Any] | None
+    """The better of `greedy` and `sampled`."""
+    greedy: dict[str, Any] | None
+    sampled: dict[str, Any] | None
+    confirmed: dict[str, Any] | None
+    """On fresh episodes; set if this was the job's best when it was made."""
+    created_at: datetime
+
+
+class Page(NamedTuple):
+    checkpoints: list[Checkpoint]
+    next_cursor: str | None
+
+
+_SELECT = sa.select(tables.jobs.c.id, *(checkpoints.c[field.name] for field in fields(Checkpoint)[1:])).join_from(
+    checkpoints, tables.jobs
+)
+
+
+def page(db: Database, job_id: str, *, limit: int = 1000, cursor: str | None = None) -> Page:
+    """A job's checkpoints, by rising step."""
+    query = _SELECT.where(~checkpoints.c.rewound).order_by(checkpoints.c.step).limit(limit + 1)
+    if cursor is not None:
+        query = query.where(checkpoints.c.step > jobs.position(cursor))
+    with db.read() as connection:
+        rows = connection.execute(query.where(checkpoints.c.job == jobs.find(connection, job_id).number))
+        found = [Checkpoint(*row) for row in rows]
+    return Page(found[:limit], str(found[limit - 1].step) if len(found) > limit else None)
+
+
+def resolve(db: Database, policy: str) -> Checkpoint:
+    """The checkpoint with this id, or this job's best so far. Conflict if the job has none yet."""
+    with db.read() as connection:
+        if policy.startswith("job_"):
+            job = jobs.find(connection, policy)
+            if job.policy_id is None:
+                raise Conflict(f"the job is {job.status} and has no evaluated checkpoint yet")
+            policy = job.policy_id
+        row = connection.execute(_SELECT.where(checkpoints.c.id == policy)).first()
+    if row is None:
+        raise _missing(policy)
+    return Checkpoint(*row)
+
+
+def file(db: Database, checkpoint_id: str) -> bytes:
+    """The policy file of a checkpoint that `resolve` gave."""
+    with db.read() as connection:
+        data = blobs.read(connection, checkpoint_id)
+    if data is None:
+        raise _missing(checkpoint_id)
+    return data
+
+
+def _missing(policy: str) -> NotFound:
+    return NotFound(f"there is no policy {policy[:100]!r}")

@@ -1,0 +1,226 @@
+"""Jobs, and what a user can do to them."""
+
+import secrets
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from pgengine.errors import InvalidInput
+from pgengine_server.store import blobs
+from pgengine_server.store.database import Database
+from pgengine_server.store.errors import Conflict, NotFound
+from pgengine_server.store.events import NewEvent
+from pgengine_server.store.tables import events, jobs
+
+Status = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
+ENDED = frozenset({"succeeded", "failed", "cancelled"})
+
+
+@dataclass(frozen=True)
+class Job:
+    number: int
+    id: str
+    kind: str
+    name: str | None
+    environment: str | None
+    """The environment's id; the rest of it is in `spec`."""
+    algorithm: str | None
+    spec: dict[str, Any]
+    status: Status
+    status_reason: str | None
+    error: dict[str, Any] | None
+    """{code, message, step}"""
+    steps: int
+    total_steps: int
+    policy_id: str | None
+    evaluation: dict[str, Any] | None
+    reproducible: bool
+    backend: str | None
+    last_event: int
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ENDED
+
+
+class Idempotency(NamedTuple):
+    key: str
+    request_hash: str
+
+
+class Page(NamedTuple):
+    jobs: list[Job]
+    next_cursor: str | None
+
+
+def create(
+    db: Database,
+    spec: dict[str, Any],
+    *,
+    kind: str = "train",
+    name: str | None = None,
+    idempotency: Idempotency | None = None,
+) -> Job:
+    """Queue a job, or give the one that this key has already made. The caller then wakes a worker."""
+    with db.write() as connection:
+        insert = db.insert(jobs).values(
+            id=f"job_{secrets.token_hex(12)}",
+            kind=kind,
+            name=name,
+            environment=(spec.get("environment") or {}).get("id"),
+            algorithm=spec.get("algorithm"),
+            spec=spec,
+            total_steps=spec["total_steps"],
+            idempotency_key=idempotency and idempotency.key,
+            request_hash=idempotency and idempotency.request_hash,
+            status="queued",
+            created_at=db.now(),
+            queued_at=db.now(),
+        )
+        row = connection.execute(insert.on_conflict_do_nothing().returning(jobs)).first()
+        if row:
+            return snapshot(change(db, connection, row, status="queued"))
+    earlier = replay(db, idempotency) if idempotency else None
+    return earlier or create(db, spec, kind=kind, name=name, idempotency=idempotency)  # it was deleted just now
+
+
+def replay(db: Database, idempotency: Idempotency) -> Job | None:
+    """The job that this key has made, if any. Conflict if the key came with another request."""
+    with db.read() as connection:
+        row = connection.execute(jobs.select().where(jobs.c.idempotency_key == idempotency.key)).first()
+    if row and row.request_hash != idempotency.request_hash:
+        raise Conflict(f"this Idempotency-Key was used for a different request, which made {row.id}")
+    return snapshot(row) if row else None
+
+
+def get(db: Database, job_id: str) -> Job:
+    with db.read() as connection:
+        return snapshot(find(connection, job_id))
+
+
+def page(
+    db: Database,
+    *,
+    limit: int = 100,
+    cursor: str | None = None,
+    status: Collection[Status] = (),
+    algorithm: str | None = None,
+    environment: str | None = None,
+) -> Page:
+    """Newest first."""
+    query = jobs.select().order_by(jobs.c.number.desc()).limit(limit + 1)
+    if cursor is not None:
+        query = query.where(jobs.c.number < position(cursor))
+    if status:
+        query = query.where(jobs.c.status.in_(status))
+    if algorithm is not None:
+        query = query.where(jobs.c.algorithm == algorithm)
+    if environment is not None:
+        query = query.where(jobs.c.environment == environment)
+    with db.read() as connection:
+        found = [snapshot(row) for row in connection.execute(query)]
+    return Page(found[:limit], str(found[limit - 1].number) if len(found) > limit else None)
+
+
+def delete(db: Database, job_id: str) -> None:
+    """Remove a job with its curves and policies. A worker that is running it stops at its next write."""
+    with db.write() as connection:
+        connection.execute(jobs.delete().where(jobs.c.number == find(connection, job_id, lock=True).number))
+
+
+def cancel(db: Database, job_id: str) -> Job:
+    """End a job at once; from here on its worker's writes are refused."""
+    with db.write() as connection:
+        row = find(connection, job_id, lock=True)
+        if row.status == "cancelled":
+            return snapshot(row)
+        if row.status in ENDED:
+            raise Conflict(f"the job has already {row.status}")
+        blobs.drop_unpublished(connection, row)
+        return snapshot(move(db, connection, row, "cancelled"))
+
+
+def pause(db: Database, job_id: str) -> Job:
+    """Pause a queued job now. A running one stays `running` until its worker has saved a checkpoint."""
+    with db.write() as connection:
+        row = find(connection, job_id, lock=True)
+        if row.status in ENDED:
+            raise Conflict(f"only a queued or running job can be paused; this one is {row.status}")
+        if row.status == "queued":
+            row = move(db, connection, row, "paused")
+        elif row.status == "running" and not row.pause_requested:
+            row = change(db, connection, row, pause_requested=True, status_reason="pausing at the next safe point")
+        return snapshot(row)
+
+
+def resume(db: Database, job_id: str, total_steps: int | None = None) -> Job:
+    """Go on from the last checkpoint, whatever stopped the job. The caller then wakes a worker."""
+    with db.write() as connection:
+        row = find(connection, job_id, lock=True)
+        if total_steps is not None and total_steps < row.total_steps:
+            raise InvalidInput.of("total_steps", f"can only be raised; it is {row.total_steps} now")
+        total = total_steps or row.total_steps
+        if row.status == "succeeded" and total <= row.steps:
+            if total_steps is None:
+                raise Conflict(f"the job has succeeded; to train it further, give total_steps above {row.steps}")
+            raise InvalidInput.of("total_steps", f"must be above the {row.steps} steps that the job has taken")
+        raised = {"total_steps": total, "spec": row.spec | {"total_steps": total}}
+        if row.status not in ("queued", "running"):
+            row = move(db, connection, row, "queued", crashes=0, **raised)
+        elif row.pause_requested or total != row.total_steps:
+            row = change(db, connection, row, pause_requested=False, status_reason=None, **raised)
+        return snapshot(row)
+
+
+# The rest is for the store's other modules, inside their transactions.
+
+
+def snapshot(row: sa.Row[Any]) -> Job:
+    return Job(*(getattr(row, field.name) for field in fields(Job)))
+
+
+def position(cursor: str) -> int:
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
+        raise InvalidInput.of("cursor", "expected the next_cursor of an earlier page")
+    return int(cursor)
+
+
+def find(connection: sa.Connection, job_id: str, *, lock: bool = False) -> sa.Row[Any]:
+    query = jobs.select().where(jobs.c.id == job_id)
+    row = connection.execute(query.with_for_update(key_share=True) if lock else query).first()
+    if row is None:
+        raise NotFound(f"there is no job {job_id[:100]!r}")
+    return row
+
+
+def move(db: Database, connection: sa.Connection, row: sa.Row[Any], status: Status, **values: Any) -> sa.Row[Any]:
+    """Put a locked job into any status but `running`, which ends its lease."""
+    cleared = {"status_reason": None, "error": None, "worker_id": None, "lease_expires_at": None}
+    times = {"queued_at": db.now(), "finished_at": db.now() if status in ENDED else None}
+    return change(db, connection, row, status=status, pause_requested=False, **cleared | times | values)
+
+
+def change(
+    db: Database, connection: sa.Connection, row: sa.Row[Any], news: Sequence[NewEvent] = (), **values: Any
+) -> sa.Row[Any]:
+    """Update a locked job and record `news`, then any change of status, as events.
+
+    The numbers come from the locked row, so events become visible in their order.
+    """
+    if "status" in values or "status_reason" in values:
+        shown = ("status", "status_reason", "steps", "total_steps", "error")
+        news = [*news, ("status", {name: values.get(name, getattr(row, name)) for name in shown})]
+    if news:
+        numbered = [
+            {"job": row.number, "number": number, "type": kind, "data": data}
+            for number, (kind, data) in enumerate(news, row.last_event + 1)
+        ]
+        connection.execute(events.insert().values(time=db.now()), numbered)
+    update = jobs.update().where(jobs.c.number == row.number).values(last_event=row.last_event + len(news), **values)
+    return connection.execute(update.returning(jobs)).one()

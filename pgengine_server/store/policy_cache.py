@@ -1,0 +1,34 @@
+"""Loaded policies, for the API and the inference workers. Importing this loads the kernels."""
+
+import threading
+
+import cachetools
+
+from pgengine.policy import Policy
+from pgengine_server.store import checkpoints
+from pgengine_server.store.database import Database
+
+_OVERHEAD_BYTES = 16 * 2**10  # a policy's Python objects, so that tiny ones cannot pile up without bound
+
+
+class PolicyCache:
+    """Least recently used first out, by size. Thread-safe."""
+
+    def __init__(self, db: Database, max_bytes: int) -> None:
+        self._lock = threading.Condition()
+        # A policy larger than the cache takes all of it, rather than being loaded for every query.
+        self._cache = cachetools.LRUCache[str, Policy](
+            max_bytes, lambda policy: min(policy.nbytes + _OVERHEAD_BYTES, max_bytes)
+        )
+
+        @cachetools.cached(self._cache, key=str, condition=self._lock)
+        def load(checkpoint_id: str) -> Policy:
+            return Policy.from_bytes(checkpoints.file(db, checkpoint_id))
+
+        self.load = load
+        """The policy, from the database if need be; threads that ask together share one load."""
+
+    def peek(self, checkpoint_id: str) -> Policy | None:
+        """The policy if it is loaded. Never waits for the database, so an event loop may call it."""
+        with self._lock:
+            return self._cache.get(checkpoint_id)

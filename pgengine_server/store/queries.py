@@ -1,0 +1,78 @@
+"""Action queries on their way to an inference worker and back, as expiring rows: the same on every broker.
+
+The API calls `submit`, then `Wakeups.inference`, then polls `collect` and hands the reply to `unpack`.
+"""
+
+import secrets
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+import orjson
+import sqlalchemy as sa
+
+from pgengine.errors import InvalidInput, Problem
+from pgengine_server.store.database import Database
+from pgengine_server.store.errors import NotFound
+from pgengine_server.store.tables import queries
+
+
+class Request(NamedTuple):
+    checkpoint_id: str
+    query: bytes
+
+
+def submit(db: Database, checkpoint_id: str, query: bytes, seconds: float) -> str:
+    """Leave a query, as JSON, for `seconds`. Returns its id."""
+    query_id = secrets.token_hex(12)
+    with db.write(durable=False) as connection:
+        row = {"id": query_id, "checkpoint_id": checkpoint_id, "request": query, "expires_at": db.now(seconds)}
+        connection.execute(queries.insert().values(row))
+    return query_id
+
+
+def collect(db: Database, query_ids: Collection[str]) -> dict[str, bytes]:
+    """Those replies that are ready, by query id. Each is given once."""
+    ready = sa.select(queries.c.id, queries.c.reply).where(queries.c.id.in_(query_ids), queries.c.reply.is_not(None))
+    with db.read() as connection:
+        replies = {row.id: row.reply for row in connection.execute(ready)}
+    if replies:
+        with db.write(durable=False) as connection:
+            connection.execute(queries.delete().where(queries.c.id.in_(replies)))
+    return replies
+
+
+def unpack(reply: bytes) -> dict[str, Any]:
+    """The worker's answer, or the exception that it met."""
+    match orjson.loads(reply):
+        case {"answer": dict(answer)}:
+            return answer
+        case {"problems": problems}:
+            raise InvalidInput(*(Problem(**problem) for problem in problems))
+        case {"missing": message}:
+            raise NotFound(message)
+    raise RuntimeError("the inference worker failed to answer; its log has the cause")
+
+
+def answer(db: Database, query_id: str, respond: Callable[[Request], Mapping[str, Any]]) -> None:
+    """Reply to a query with what `respond` gives or raises, unless it has expired or has a reply."""
+    waiting = (queries.c.id == query_id) & queries.c.reply.is_(None)
+    with db.read() as connection:
+        query = sa.select(queries.c.checkpoint_id, queries.c.request).where(waiting, queries.c.expires_at > db.now())
+        row = connection.execute(query).first()
+    if row is None:
+        return
+    reply: dict[str, Any] = {}
+    try:
+        reply["answer"] = respond(Request(*row))
+    except InvalidInput as error:
+        reply["problems"] = error.problems
+    except NotFound as error:
+        reply["missing"] = str(error)
+    finally:
+        with db.write(durable=False) as connection:
+            connection.execute(queries.update().where(waiting).values(request=None, reply=orjson.dumps(reply)))
+
+
+def drop_expired(db: Database) -> None:
+    with db.write(durable=False) as connection:
+        connection.execute(queries.delete().where(queries.c.expires_at < db.now()))
