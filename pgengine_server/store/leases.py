@@ -19,7 +19,7 @@ from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Fenced
 from pgengine_server.store.events import NewEvent
 from pgengine_server.store.jobs import Job, change, move, snapshot
-from pgengine_server.store.tables import checkpoints, chunks, jobs, points
+from pgengine_server.store.tables import checkpoints, chunks, clean, jobs, points
 
 
 class Failure(NamedTuple):
@@ -227,11 +227,11 @@ def _crash(
     db: Database, settings: Settings, connection: sa.Connection, row: sa.Row[Any], failure: Failure
 ) -> sa.Row[Any]:
     blobs.drop_unpublished(connection, row)
-    crashes = row.crashes + 1
+    crashes, cause = row.crashes + 1, clean(failure.message)
     if failure.retry and crashes < settings.max_attempts:
         # The job did not give up its turn, so it keeps its place in the queue.
-        return _requeue(db, connection, row, f"retrying: {failure.message}", crashes=crashes, queued_at=row.queued_at)
-    message = f"{failure.message} (attempts: {crashes})" if failure.retry else failure.message
+        return _requeue(db, connection, row, f"retrying: {cause}", crashes=crashes, queued_at=row.queued_at)
+    message = f"{cause} (attempts: {crashes})" if failure.retry else cause
     error = {"code": failure.code, "message": message, "step": row.steps if failure.step is None else failure.step}
     return move(db, connection, row, "failed", error=error)
 

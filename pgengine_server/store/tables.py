@@ -19,14 +19,19 @@ class Instant(sa.TypeDecorator[datetime]):
         return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
 
 
+def clean(text: str) -> str:
+    """Spells out the NULs and lone surrogates that a database or a JSON encoder would refuse."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
 class Text(sa.TypeDecorator[str]):
-    """Text from outside, with the NULs and lone surrogates that a database would refuse spelt out."""
+    """Text that may come from outside."""
 
     impl = sa.Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
-        return value and value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+        return value and clean(value)
 
 
 _JSON = sa.JSON(none_as_null=True)

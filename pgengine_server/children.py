@@ -1,0 +1,50 @@
+"""Child processes that cannot outlive their parent, even one killed with SIGKILL."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+from typing import Any
+
+# Left alone, each library starts a thread per core in every process.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def start(module: str, *args: object, env: dict[str, str] | None = None, **options: Any) -> subprocess.Popen[bytes]:
+    """Run a module that calls `end_with_parent`, in a session of its own, where Ctrl-C does not reach it."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *map(str, args)],
+        env=os.environ | _ONE_THREAD | (env or {}),
+        stdin=subprocess.PIPE,
+        start_new_session=True,
+        **options,
+    )
+
+
+def kill(child: subprocess.Popen[bytes]) -> None:
+    """End a child and whatever it started."""
+    if child.stdin and not child.stdin.closed:  # only once: afterwards the id may be another process's
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a group of zombies
+            os.killpg(child.pid, signal.SIGKILL)
+        child.stdin.close()
+        child.wait()
+
+
+def end_with_parent() -> None:
+    """In a child: die, with all descendants, when standard input closes."""
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def fate(returncode: int) -> str:
+    if returncode < 0:
+        return f"was killed by signal {-returncode} ({signal.strsignal(-returncode)})"
+    return f"exited with status {returncode}"

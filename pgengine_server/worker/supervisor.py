@@ -1,0 +1,124 @@
+"""One turn of one job: hand it to a trainer, record what comes back, and decide when to save and when to stop."""
+
+import threading
+import time
+
+from pgengine_server.store import leases
+from pgengine_server.store.jobs import Job
+from pgengine_server.store.leases import Failure, Lease, NewCheckpoint, Progress
+from pgengine_server.worker.messages import Message
+from pgengine_server.worker.trainer_process import Crashed, TrainerProcess
+
+_POLL_SECONDS = 0.25
+_SAVE_SHARE = 0.02
+"""The most of a job's time that saving its state may take."""
+_SHUTDOWN_SECONDS = 20
+"""How long a shutdown waits for a safe point before it falls back on the last checkpoint."""
+_SHUTDOWN = "its worker was shut down"
+
+
+class Supervisor:
+    def __init__(self, lease: Lease, trainer: TrainerProcess, stopping: threading.Event, deadline: float) -> None:
+        self._lease, self._trainer, self._stopping, self._deadline = lease, trainer, stopping, deadline
+        self._settings = lease.settings
+        self._renewed = self._began = self._active = self._undisturbed = time.monotonic()
+        self._save_due = float("inf")
+        self._ticks = -1
+        self._pause = False
+        self._stop_reason: str | None = None
+
+    def run(self) -> Job:
+        """The job as this turn leaves it."""
+        try:
+            self._trainer.revive()
+            while not self._trainer.ready:  # no time limit: the first start on a machine compiles the kernels
+                self._trainer.receive(_POLL_SECONDS)
+                self._renew()
+                if self._pause or self._stopping.is_set():
+                    return self._lease.release(None, _SHUTDOWN if self._stopping.is_set() else None)
+            self._trainer.train(self._lease.state(), spec=self._lease.job.spec, modules=self._settings.env_modules)
+            self._began = self._active = time.monotonic()
+            self._save_due = self._began + self._settings.checkpoint_seconds
+            while not (job := self._listen() or self._watch()):
+                self._renew()
+                self._steer()
+            return job
+        except Crashed as crash:
+            return self._fail(Failure("trainer_crashed", str(crash)))
+
+    def _listen(self) -> Job | None:
+        message = self._trainer.receive(_POLL_SECONDS)
+        if message is None:
+            return None
+        if message.type == "report":
+            return self._record(message)
+        if message.fields["ticks"] != self._ticks:
+            self._ticks, self._active = message.fields["ticks"], time.monotonic()
+        return None
+
+    def _record(self, report: Message) -> Job | None:
+        progress = _progress(report)
+        if report.fields["failure"]:
+            return self._fail(Failure(**report.fields["failure"]), progress)
+        if report.fields["last"]:
+            return self._lease.release(progress, self._stop_reason)
+        before = time.monotonic()
+        self._pause = self._lease.record(progress)
+        self._renewed = self._active = time.monotonic()
+        if progress and progress.state:
+            cost = report.fields["save_seconds"] + self._renewed - before
+            self._save_due = self._renewed + max(self._settings.checkpoint_seconds, cost / _SAVE_SHARE)
+        return None
+
+    def _watch(self) -> Job | None:
+        """End the turn of a trainer that will not end it itself."""
+        now, hang_seconds = time.monotonic(), self._settings.hang_seconds
+        if now - self._active > hang_seconds:
+            return self._fail(Failure("hung", f"the trainer took no step for {hang_seconds:g} seconds"))
+        # Twice the limit, because a save copies the state.
+        if (growth := self._trainer.growth()) > 2 * self._settings.max_job_memory_bytes:
+            return self._fail(Failure("out_of_memory", f"the trainer grew by {growth // 2**20} MiB"))
+        if not self._stopping.is_set():
+            self._undisturbed = now
+        elif now - self._undisturbed > _SHUTDOWN_SECONDS:
+            self._trainer.spoil()
+            return self._lease.release(None, _SHUTDOWN)
+        return None
+
+    def _renew(self) -> None:
+        """Reports renew the lease too; this is for slow iterations."""
+        if time.monotonic() - self._renewed > min(1, self._settings.lease_seconds / 3):
+            self._pause = self._lease.record()
+            self._renewed = time.monotonic()
+
+    def _steer(self) -> None:
+        now = time.monotonic()
+        if self._stop_reason:
+            return
+        if self._stopping.is_set():
+            self._stop_reason = _SHUTDOWN
+        elif self._pause or now > self._deadline:
+            self._stop_reason = "going on from a checkpoint"
+        elif now > self._save_due:
+            self._save_due = float("inf")
+            # A job that an idle worker could take does not wait for a second.
+            if now - self._began > self._settings.turn_seconds and leases.waiting(self._lease.db, seconds=1):
+                self._stop_reason = "gave way to a waiting job"
+            else:
+                self._trainer.ask("save")
+        if self._stop_reason:
+            self._trainer.ask("stop")
+
+    def _fail(self, failure: Failure, progress: Progress | None = None) -> Job:
+        if failure.retry:
+            self._trainer.spoil()
+        return self._lease.fail(failure, progress)
+
+
+def _progress(report: Message) -> Progress | None:
+    fields = report.fields["progress"]
+    if fields is None:
+        return None
+    blobs = iter(report.blobs)
+    checkpoints = [NewCheckpoint(step, details, next(blobs)) for step, details in fields["checkpoints"]]
+    return Progress(**fields | {"checkpoints": checkpoints}, state=next(blobs, None))

@@ -1,0 +1,108 @@
+"""The supervisor's handle on a trainer process, which is started ahead of need and kept warm between jobs."""
+
+import contextlib
+import multiprocessing
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import psutil
+
+from pgengine_server import children
+from pgengine_server.worker import messages
+from pgengine_server.worker.messages import Message
+
+_MOST_GROWTH_BYTES = 512 * 2**20  # above what importing torch adds
+_DROP_SECONDS = 2
+
+
+class Crashed(Exception):
+    """The trainer process has ended."""
+
+
+class TrainerProcess:
+    def __init__(self) -> None:
+        self._start()
+
+    def _start(self) -> None:
+        self._connection, theirs = multiprocessing.Pipe()
+        with theirs:
+            # Messages have a socket of their own, so an environment may print what it likes.
+            descriptor = theirs.fileno()
+            self._child = children.start(
+                "pgengine_server.worker.trainer_main", descriptor, pass_fds=[descriptor], stdout=sys.stderr
+            )
+        self.ready = False
+        self._busy = False
+        self._baseline = 0
+        self._spoilt = False
+
+    def train(self, state: bytes | None, **job: Any) -> None:
+        self._busy = True
+        with self._watching():
+            messages.send(self._connection, "train", [state] if state else [], **job)
+
+    def ask(self, command: str) -> None:
+        with contextlib.suppress(OSError):  # `receive` will tell, after any last report
+            messages.send(self._connection, command)
+
+    def receive(self, seconds: float) -> Message | None:
+        with self._watching():
+            if not self._connection.poll(seconds):
+                if self._child.poll() is not None:  # a process that it forked may hold the socket open
+                    raise EOFError
+                return None
+            message = messages.receive(self._connection)
+        if message.type == "ready":
+            self.ready, self._baseline = True, self.growth()
+        elif message.fields.get("last"):
+            self._busy = False
+        return message
+
+    def growth(self) -> int:
+        """Bytes of memory that the process has taken since it became ready."""
+        try:
+            return psutil.Process(self._child.pid).memory_info().rss - self._baseline
+        except psutil.Error:
+            return 0
+
+    def spoil(self) -> None:
+        """Have `reset` replace the process."""
+        self._spoilt = True
+
+    def revive(self) -> None:
+        """Replace a process that died while idle, which is no job's fault."""
+        if self._child.poll() is not None:
+            self.close()
+            self._start()
+
+    def reset(self, *, restart: bool) -> None:
+        """After a job, however it ended: make the process idle, and replace it if it cannot be trusted."""
+        if self._busy and not self._spoilt:
+            self.ask("drop")
+            deadline = time.monotonic() + _DROP_SECONDS
+            with contextlib.suppress(Crashed):
+                while self._busy and time.monotonic() < deadline:
+                    self.receive(0.1)
+        if self._busy or self._spoilt or (self.ready and self.growth() > _MOST_GROWTH_BYTES):
+            self.close()
+            if restart:
+                self._start()
+
+    def close(self) -> None:
+        if not self._connection.closed:
+            children.kill(self._child)
+            self._connection.close()
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, OSError):
+            self.spoil()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._child.wait(1)  # for its own exit status
+            self.close()
+            raise Crashed(f"the trainer process {children.fate(self._child.returncode)}") from None

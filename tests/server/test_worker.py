@@ -1,0 +1,173 @@
+"""Real Celery workers in each set-up, driven through the store."""
+
+import signal
+import time
+
+import pytest
+import sqlalchemy as sa
+
+from pgengine_server.store import NotFound, checkpoints, jobs, tables, wakeups
+from tests.server.harness import SETUPS, deployment, running, wait_for
+from tests.server.runs import endless, history, outcome, spec, statuses, undisturbed
+
+QUICK = {"checkpoint_seconds": 0.2, "turn_seconds": 0.2}
+
+
+@pytest.fixture(scope="module", params=SETUPS)
+def shared(request, tmp_path_factory):
+    """One worker with one trainer. Each test leaves it idle."""
+    with deployment(request.param, tmp_path_factory.mktemp("worker"), **QUICK) as site:
+        site.worker()
+        yield site
+
+
+def saved_step(site, job_id):
+    with site.db.read() as connection:
+        return connection.scalar(sa.select(tables.jobs.c.state_step).where(tables.jobs.c.id == job_id))
+
+
+def past_its_checkpoint(site, job_id):
+    """Wait until the job has a saved state, and has published a policy since."""
+    return site.job(job_id, lambda job: 0 < saved_step(site, job_id) < job.steps - job.spec["eval_freq"])
+
+
+def paused(site, job_id):
+    jobs.pause(site.db, job_id)
+    return site.job(job_id, lambda job: job.status == "paused")
+
+
+def test_a_job_gives_what_the_library_gives(shared):
+    job = shared.finished(shared.submit(spec()))
+    assert (job.status, job.steps, job.reproducible, job.backend) == ("succeeded", 2048, True, "kernels")
+    assert job.created_at <= job.started_at <= job.finished_at
+    assert outcome(shared, job.id) == undisturbed(job)
+
+
+def test_a_finished_job_goes_on_with_more_steps(shared):
+    job_id = shared.submit(spec(total_steps=1024, eval_freq=512, log_freq=128))
+    shared.finished(job_id)
+    jobs.resume(shared.db, job_id, 2048)
+    shared.wakeups.training()
+    job = shared.finished(job_id)
+    assert (job.status, job.steps) == ("succeeded", 2048)
+    assert outcome(shared, job_id) == undisturbed(job)
+
+
+def test_doubled_messages_run_a_job_once(shared):
+    job_id = shared.submit(spec())
+    for _ in range(5):
+        assert shared.wakeups.training()
+    shared.finished(job_id)
+    shared.finished(shared.submit(spec()))
+    assert statuses(shared, job_id) == ["queued", "running", "succeeded"]
+
+
+def test_a_job_whose_message_was_lost_runs(shared):
+    job = jobs.create(shared.db, spec().model_dump(mode="json"))
+    assert shared.finished(job.id).status == "succeeded"
+
+
+def test_pausing_and_giving_way_change_nothing(shared):
+    long = shared.submit(endless())
+    shared.job(long, lambda job: job.policy_id)
+    first = paused(shared, long)
+    jobs.resume(shared.db, long)
+    shared.wakeups.training()
+    shared.job(long, lambda job: job.steps > first.steps)
+
+    assert shared.finished(shared.submit(spec())).status == "succeeded"
+    assert "gave way to a waiting job" in [data["status_reason"] for data in history(shared, long, "status")]
+
+    shared.job(long, lambda job: job.status == "running")
+    job = paused(shared, long)
+    assert not history(shared, long, "rewind")
+    assert outcome(shared, long) == undisturbed(job)
+
+
+@pytest.mark.parametrize("end", [jobs.cancel, jobs.delete])
+def test_ending_a_running_job_frees_its_warm_trainer(shared, end):
+    job_id = shared.submit(endless())
+    policy_id = shared.job(job_id, lambda job: job.policy_id).policy_id
+    trainers = shared.processes[0].descendants()
+    cancelled = end(shared.db, job_id)
+    assert shared.finished(shared.submit(spec())).status == "succeeded"
+    assert shared.processes[0].descendants() == trainers
+    if cancelled:
+        assert jobs.get(shared.db, job_id) == cancelled
+        assert checkpoints.file(shared.db, policy_id)
+    else:
+        with pytest.raises(NotFound):
+            checkpoints.file(shared.db, policy_id)
+
+
+def test_a_killed_worker_changes_nothing_and_a_stopped_one_loses_nothing(site):
+    worker = site.worker(checkpoint_seconds=1)
+    job_id = site.submit(endless())
+    past_its_checkpoint(site, job_id)
+    trainers = worker.descendants()
+    worker.stop(signal.SIGKILL)
+    wait_for(lambda: not any(map(running, trainers)))
+    before, restored = site.job(job_id), saved_step(site, job_id)
+    seen = checkpoints.page(site.db, job_id).checkpoints
+
+    worker = site.worker(checkpoint_seconds=1000)
+    site.job(job_id, lambda job: job.steps > before.steps)
+    trainers = worker.descendants()
+    assert worker.stop() == 0
+    assert not any(map(running, trainers))
+
+    job = site.job(job_id)
+    assert (job.status, saved_step(site, job_id)) == ("queued", job.steps)
+    assert history(site, job_id, "rewind") == [{"step": restored}] * (before.steps > restored)
+    assert outcome(site, job_id) == undisturbed(job)
+    assert checkpoints.page(site.db, job_id).checkpoints[: len(seen)] == seen
+
+
+def test_a_frozen_worker_is_fenced_off(database):
+    site = database
+    frozen = site.worker(lease_seconds=1.5)
+    job_id = site.submit(endless())
+    site.job(job_id, lambda job: job.policy_id)
+    site.worker()
+    with site.db.write():  # frozen inside a transaction, it would block all of SQLite
+        frozen.send_signal(signal.SIGSTOP)
+    wait_for(lambda: history(site, job_id, "rewind"))
+    frozen.send_signal(signal.SIGCONT)
+    wait_for(lambda: "given to another worker" in frozen.output)
+    site.job(job_id, lambda job: job.policy_id)
+    job = paused(site, job_id)
+    assert outcome(site, job_id) == undisturbed(job)
+
+
+def test_a_task_that_outlives_the_visibility_timeout_runs_once(tmp_path):
+    with deployment("redis", tmp_path, broker_visibility_seconds=1) as site:
+        site.worker(concurrency=2)
+        job_id = site.submit(endless())
+        site.job(job_id, lambda job: job.status == "running")
+        time.sleep(1.1)
+        with wakeups.celery_app(site.settings).connection_for_read() as connection:
+            # Workers look for overdue messages every 100 seconds; run the same scan now.
+            qos, queue = connection.default_channel.qos, wakeups.queue_name(site.settings, "training")
+
+            def unacknowledged():
+                return connection.default_channel.client.zcard(qos.unacked_index_key)
+
+            def copy_was_handled():
+                qos.restore_visible(interval=1)
+                return unacknowledged() == connection.default_channel._size(queue) == 0
+
+            assert unacknowledged() >= 1
+            wait_for(copy_was_handled)
+        site.job(job_id, lambda job: job.policy_id)
+        job = paused(site, job_id)
+        assert statuses(site, job_id) == ["queued", "running", "running", "paused"]  # the second is "pausing"
+        assert outcome(site, job_id) == undisturbed(job)
+
+
+def test_a_long_job_spans_several_tasks(embedded):
+    embedded.worker(task_seconds=0.3)
+    job_id = embedded.submit(endless())
+    embedded.job(job_id, lambda job: job.policy_id and statuses(embedded, job_id).count("running") >= 3)
+    job = paused(embedded, job_id)
+    assert not history(embedded, job_id, "rewind")
+    assert outcome(embedded, job_id) == undisturbed(job)
