@@ -45,6 +45,8 @@ class Settings(BaseSettings):
     """Host names that the API answers to, besides loopback."""
     env_modules: Names = ()
     """Modules that register the operator's own environments."""
+    probe_seconds: Seconds = 20
+    """How long one such module may take to import, or one environment to build, when the API reads its spaces."""
 
     inference: Literal["auto", "worker"] = "auto"
     """Where queries are answered: small policies in the API and large ones on workers, or all on workers."""
