@@ -1,0 +1,62 @@
+"""The FastAPI app."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.middleware import Middleware
+
+from pgengine.errors import InvalidInput, Problem
+from pgengine.validation import nearest
+from pgengine_server.api import catalogue, checkpoints, curves, events, health, jobs, openapi, policies
+from pgengine_server.api.guard import Guard
+from pgengine_server.api.inputs import refuse_unknown_parameters
+from pgengine_server.api.problems import REFUSALS, documented, explain, problem
+from pgengine_server.api.services import Services
+
+_ROUTERS = [module.router for module in (health, catalogue, jobs, curves, events, checkpoints, policies)]
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        if self.openapi_schema is None:
+            self.openapi_schema = openapi.complete(super().openapi())
+        return self.openapi_schema
+
+
+def create_app(services: Services) -> FastAPI:
+    app = _App(
+        title="pgengine",
+        summary="Train policy-gradient agents and query their policies.",
+        version=version("pgengine"),
+        middleware=[Middleware(Guard, services.settings), Middleware(policies.ActShortcut)],
+        dependencies=[Depends(refuse_unknown_parameters)],
+        exception_handlers={
+            **dict.fromkeys((*REFUSALS, Exception), _explain),
+            RequestValidationError: _explain_parameters,
+            404: _explain_path,
+        },
+        responses=documented(401, 403, 422, 500, 503),
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+        redirect_slashes=False,
+        redoc_url=None,
+    )
+    app.state.services = services
+    for router in _ROUTERS:
+        app.include_router(router)
+    return app
+
+
+async def _explain(_: Request, error: Exception) -> Response:
+    return explain(error)
+
+
+async def _explain_parameters(_: Request, error: RequestValidationError) -> Response:
+    return explain(InvalidInput(*(Problem(str(each["loc"][1]), each["msg"]) for each in error.errors()[:20])))
+
+
+async def _explain_path(request: Request, _: Exception) -> Response:
+    path = nearest(request.scope["path"], request.app.openapi()["paths"])
+    return problem(404, f"there is no such path; the nearest is {path}" if path else "no such path; /docs lists them")

@@ -1,0 +1,185 @@
+"""Jobs: submitting, reading and steering them."""
+
+import hashlib
+import json
+import time
+from datetime import datetime
+from typing import Annotated, Any, Self
+
+from fastapi import APIRouter, BackgroundTasks, Header, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from pgengine.envs.catalogue import EnvironmentSpec
+from pgengine.results import Evaluation
+from pgengine.spaces import Space
+from pgengine.spec import parse_request, resolve
+from pgengine.validation import Model, Steps, validate
+from pgengine_server.api.inputs import read_settings
+from pgengine_server.api.openapi import JOB_REQUEST, json_body
+from pgengine_server.api.problems import documented
+from pgengine_server.api.resources import Cursor, Limit, Page, Resource
+from pgengine_server.api.services import UseServices
+from pgengine_server.store import jobs
+
+router = APIRouter(tags=["jobs"])
+
+
+class JobError(Resource):
+    code: str
+    message: str
+    step: int | None
+
+
+class Job(Resource):
+    id: str
+    kind: str
+    name: str | None
+    status: jobs.Status
+    status_reason: str | None
+    """Why it waits or is being retried."""
+    error: JobError | None
+    steps: int
+    """Transitions so far, over all environments."""
+    total_steps: int
+    policy_id: str | None
+    """The best checkpoint so far."""
+    evaluation: Evaluation | None
+    """That checkpoint, on episodes that played no part in picking it."""
+    environment: EnvironmentSpec | None
+    algorithm: str | None
+    hyperparameters: dict[str, Any]
+    """In full: the request's, over the preset's, over the algorithm's defaults."""
+    seed: int
+    eval_freq: int
+    log_freq: int
+    n_eval_episodes: int
+    eval_max_steps: int
+    observation_space: Space
+    action_space: Space
+    reproducible: bool
+    """Whether the same request and seed give the same weights."""
+    backend: str | None
+    """What runs the networks: `kernels` or `torch`."""
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @classmethod
+    def of(cls, job: jobs.Job) -> Self:
+        return cls.model_validate(vars(job) | job.spec)
+
+
+class JobPage(Page[Job]):
+    pass
+
+
+class ResumeRequest(Model):
+    total_steps: Steps | None = None
+    """A higher total; needed for a job that has succeeded."""
+
+
+_EXAMPLES = {
+    "With the preset": {"environment": "CartPole-v1", "algorithm": "ppo"},
+    "With settings of your own": {
+        "name": "low gravity",
+        "environment": {"id": "Pendulum-v1", "kwargs": {"g": 3.7}, "max_episode_steps": 300},
+        "algorithm": "sac",
+        "hyperparameters": {"net_arch": [64, 64], "learning_rate": {"type": "linear", "start": 0.001, "end": 0}},
+        "total_steps": 20000,
+        "seed": 0,
+    },
+}
+
+
+@router.post(
+    "/v1/jobs", status_code=201, responses=documented(409, 413, 415), openapi_extra=json_body(JOB_REQUEST, _EXAMPLES)
+)
+async def create_job(
+    request: Request,
+    response: Response,
+    services: UseServices,
+    afterwards: BackgroundTasks,
+    key: Annotated[
+        str | None,
+        Header(alias="Idempotency-Key", min_length=1, max_length=255, description="Repeats give the first job again."),
+    ] = None,
+) -> Job:
+    """Queue a training job. What can be known to fail is refused here."""
+    body = await read_settings(request)
+    wanted = parse_request(body)
+    digest = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+    idempotency = jobs.Idempotency(key, digest) if key else None
+    job = await run_in_threadpool(jobs.replay, services.db, idempotency) if idempotency else None
+    if job is None:
+        info = await services.environments.describe(wanted.environment)
+        spec = resolve(wanted, info, services.settings.max_job_memory_bytes).model_dump(mode="json")
+        job = await run_in_threadpool(
+            jobs.create, services.db, spec, kind=wanted.kind, name=wanted.name, idempotency=idempotency
+        )
+        afterwards.add_task(services.wakeups.training)
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return Job.of(job)
+
+
+@router.get("/v1/jobs")
+def list_jobs(
+    services: UseServices,
+    status: Annotated[list[jobs.Status], Query(default_factory=list, max_length=10, description="May be repeated.")],
+    algorithm: str | None = None,
+    environment: str | None = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> JobPage:
+    """Newest first."""
+    page = jobs.page(
+        services.db, limit=limit, cursor=cursor, status=status, algorithm=algorithm, environment=environment
+    )
+    return JobPage(data=[Job.of(job) for job in page.jobs], next_cursor=page.next_cursor)
+
+
+@router.get("/v1/jobs/{job_id}", responses=documented(404))
+async def get_job(
+    job_id: str,
+    services: UseServices,
+    wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the job to end.")] = 0,
+) -> Job:
+    """The job as it is now or, with `wait`, as soon as it has ended or the time is up."""
+    deadline = time.monotonic() + wait
+    while True:
+        job = await run_in_threadpool(jobs.get, services.db, job_id)
+        seconds = deadline - time.monotonic()
+        if job.ended or seconds <= 0 or services.changes.stopped:
+            return Job.of(job)
+        await services.changes.change(job_id, job.last_event, seconds)
+
+
+@router.delete("/v1/jobs/{job_id}", status_code=204, responses=documented(404))
+async def delete_job(job_id: str, services: UseServices) -> None:
+    """Stop the job if it runs, and delete it with its curves and checkpoints."""
+    await run_in_threadpool(jobs.delete, services.db, job_id)
+    services.inference.forget_names()
+
+
+@router.post("/v1/jobs/{job_id}/cancel", responses=documented(404, 409))
+def cancel_job(job_id: str, services: UseServices) -> Job:
+    """End the job at once. Its checkpoints still serve."""
+    return Job.of(jobs.cancel(services.db, job_id))
+
+
+@router.post("/v1/jobs/{job_id}/pause", responses=documented(404, 409))
+def pause_job(job_id: str, services: UseServices) -> Job:
+    """A running job stays `running` until its worker has saved its state."""
+    return Job.of(jobs.pause(services.db, job_id))
+
+
+@router.post(
+    "/v1/jobs/{job_id}/resume",
+    responses=documented(404, 409, 413, 415),
+    openapi_extra=json_body(ResumeRequest, {"Train further": {"total_steps": 200000}}, required=False),
+)
+async def resume_job(job_id: str, request: Request, services: UseServices, afterwards: BackgroundTasks) -> Job:
+    """Go on from the last saved state, whatever stopped the job."""
+    wanted = validate(ResumeRequest, await read_settings(request))
+    job = await run_in_threadpool(jobs.resume, services.db, job_id, wanted.total_steps)
+    afterwards.add_task(services.wakeups.training)
+    return Job.of(job)

@@ -1,0 +1,51 @@
+"""What FastAPI cannot work out for the OpenAPI description, since routes read their own bodies."""
+
+import json
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from pgengine.spec import REQUESTS
+from pgengine_server.api.problems import ProblemDetails
+
+JOB_REQUEST = "JobRequest"
+_REF = "#/components/schemas/{model}"
+_MODELS: list[type[BaseModel]] = [ProblemDetails, *REQUESTS.values()]
+
+
+def json_body(model: type[BaseModel] | str, examples: dict[str, Any], *, required: bool = True) -> dict[str, Any]:
+    """A request body, for a route's `openapi_extra`."""
+    if not isinstance(model, str):
+        _MODELS.append(model)
+    content = {
+        "schema": _ref(model),
+        "examples": {summary: {"value": value} for summary, value in examples.items()},
+    }
+    return {"requestBody": {"required": required, "content": {"application/json": content}}}
+
+
+def complete(description: dict[str, Any]) -> dict[str, Any]:
+    _, found = models_json_schema([(model, "validation") for model in _MODELS], ref_template=_REF)
+    schemas = found["$defs"] | description["components"]["schemas"]
+    schemas[JOB_REQUEST] = {
+        "oneOf": [_ref(model) for model in REQUESTS.values()],
+        "discriminator": {
+            "propertyName": "algorithm",
+            "mapping": {name: _ref(model)["$ref"] for name, model in REQUESTS.items()},
+        },
+    }
+    for model in REQUESTS.values():
+        fields = schemas[model.__name__]["properties"]
+        fields["environment"] = {"oneOf": [{"type": "string"}, fields["environment"]]}
+        for field in schemas[fields["hyperparameters"]["$ref"].rpartition("/")[2]]["properties"].values():
+            # A generated client sends every default that it is told of, which would override the presets.
+            if "default" in field:
+                default = json.dumps(field.pop("default"))
+                field["description"] = f"{field.get('description', '')} By default the preset's, else {default}."
+    components = {"schemas": schemas, "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}}}
+    return description | {"components": components, "security": [{"apiKey": []}, {}]}
+
+
+def _ref(model: type[BaseModel] | str) -> dict[str, str]:
+    return {"$ref": _REF.format(model=model if isinstance(model, str) else model.__name__)}

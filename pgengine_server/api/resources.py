@@ -1,0 +1,20 @@
+"""The bases of what the API returns."""
+
+from typing import Annotated, Generic, TypeVar
+
+from fastapi import Query
+from pydantic import BaseModel, ConfigDict
+
+T = TypeVar("T")
+Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in the page.")]
+Cursor = Annotated[str | None, Query(description="The `next_cursor` of the page before.")]
+
+
+class Resource(BaseModel):
+    model_config = ConfigDict(from_attributes=True, use_attribute_docstrings=True)
+
+
+class Page(Resource, Generic[T]):
+    data: list[T]
+    next_cursor: str | None = None
+    """Null on the last page."""

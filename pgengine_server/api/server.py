@@ -1,0 +1,33 @@
+"""The app under Uvicorn."""
+
+import socket
+from contextlib import closing
+
+import uvicorn
+
+from pgengine_server.api.app import create_app
+from pgengine_server.api.services import Services
+from pgengine_server.settings import Settings
+
+
+def serve(settings: Settings, host: str, port: int) -> None:
+    with closing(Services(settings)) as services:
+
+        class Server(uvicorn.Server):
+            async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+                # Uvicorn waits for open responses before it tells the app, so streams have to be told first.
+                services.changes.stop()
+                await super().shutdown(sockets)
+
+        config = uvicorn.Config(
+            create_app(services),
+            host=host,
+            port=port,
+            ws="none",
+            log_level="warning",
+            access_log=False,  # a line would cost more than the query that it records
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=5,
+        )
+        Server(config).run()

@@ -1,0 +1,37 @@
+"""What the routes of one API process share."""
+
+from functools import partial
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from pgengine_server import store
+from pgengine_server.api.environments import Environments
+from pgengine_server.api.inference import Inference
+from pgengine_server.api.poller import Poller
+from pgengine_server.settings import Settings
+from pgengine_server.store import events
+from pgengine_server.store.wakeups import Wakeups
+
+
+class Services:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.db = store.connect(settings)
+        self.wakeups = Wakeups(settings)
+        self.environments = Environments(settings)
+        self.inference = Inference(settings, self.db, self.wakeups)
+        self.changes = Poller(partial(events.latest, self.db), tick_seconds=0.025)
+        """Each job's last event number, which every change to the job raises."""
+
+    def close(self) -> None:
+        self.wakeups.close()
+        self.db.close()
+
+
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+UseServices = Annotated[Services, Depends(_services)]
