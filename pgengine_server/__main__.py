@@ -1,0 +1,3 @@
+from pgengine_server.cli import main
+
+main()

@@ -1,0 +1,20 @@
+"""The `pgengine` command. Commands import what they need as they run, so that `--help` is quick."""
+
+import typer
+
+from pgengine_server.cli import catalogue, jobs, policies, processes, train
+
+app = typer.Typer(
+    help="Train and serve policy-gradient agents. Client commands read PGENGINE_URL and PGENGINE_API_KEY.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in (processes, train, jobs, policies, catalogue):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    app(prog_name="pgengine")

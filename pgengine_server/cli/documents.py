@@ -1,0 +1,55 @@
+"""Job files and option values, read as YAML 1.2, which covers JSON and in which 1e-3 is a number."""
+
+import itertools
+import json
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
+
+from pgengine_server.cli.terminal import fail
+
+_MAX_BYTES = 2**20
+_MAX_DEPTH = 32
+
+
+class _Constructor(SafeConstructor):
+    """Keeps a name such as 2030-01-02 as text: JSON has no dates."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+def read_job(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        content = file.read(_MAX_BYTES + 1)
+    if len(content) > _MAX_BYTES:
+        fail(f"{path}: a job file may hold 1 MiB at most")
+    job = parse(content, str(path))
+    if not isinstance(job, dict):
+        fail(f"{path}: expected the fields of one job, such as 'environment: CartPole-v1' and 'algorithm: ppo'")
+    return job
+
+
+def parse(source: bytes | str, origin: str) -> Any:
+    """`source` as a JSON value; a fault ends the command, naming `origin` and the line."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    yaml.max_depth = _MAX_DEPTH
+    try:
+        value = yaml.load(source)
+        # Aliases can make a few lines stand for gigabytes, and tags for things that JSON does not have.
+        if next(itertools.islice(json.JSONEncoder().iterencode(value), _MAX_BYTES, None), None):
+            fail(f"{origin}: too large once its aliases are written out")
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        reason = ", ".join(filter(None, (error.context, error.problem)))
+        fail(f"{origin}, line {mark.line + 1}, column {mark.column + 1}: {reason}")
+    except ReaderError as error:
+        fail(f"{origin}, position {error.position + 1}: {error.reason} (save it as UTF-8 text)")
+    except (YAMLError, TypeError, ValueError) as error:
+        fail(f"{origin}: {error}")
+    return value

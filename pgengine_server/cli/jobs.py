@@ -1,0 +1,110 @@
+"""Looking at jobs and steering them."""
+
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pgengine_server.cli.terminal import AsJson, JobId, connect, print_json, print_table
+from pgengine_server.cli.train import parse_steps
+
+if TYPE_CHECKING:
+    from pgengine_client import Job
+
+commands = typer.Typer()
+
+
+def _print_jobs(*jobs: "Job") -> None:
+    print_table(
+        ("ID", "STATUS", "ENVIRONMENT", "ALGORITHM", "STEPS", "SCORE", "NAME"),
+        (
+            (
+                job["id"],
+                job["status"],
+                job["environment"] and job["environment"]["id"],
+                job["algorithm"],
+                f"{job['steps']}/{job['total_steps']}",
+                job["evaluation"] and job["evaluation"]["score"],
+                job["name"],
+            )
+            for job in jobs
+        ),
+    )
+
+
+@commands.command()
+def jobs(
+    status: Annotated[str | None, typer.Option(help="Only jobs in this state, such as running.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, help="The most jobs to list.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List jobs, newest first."""
+    with connect() as client:
+        found = list(islice(client.jobs(status=status), limit))
+    if as_json:
+        print_json(found)
+    else:
+        _print_jobs(*found)
+
+
+@commands.command()
+def job(job_id: JobId) -> None:
+    """Show all about one job, as JSON."""
+    with connect() as client:
+        print_json(client.job(job_id))
+
+
+@commands.command()
+def cancel(job_id: JobId) -> None:
+    """End a job; its checkpoints still serve."""
+    with connect() as client:
+        _print_jobs(client.cancel(job_id))
+
+
+@commands.command()
+def pause(job_id: JobId) -> None:
+    """Stop a job so that it can go on later."""
+    with connect() as client:
+        _print_jobs(client.pause(job_id))
+
+
+@commands.command()
+def resume(
+    job_id: JobId,
+    steps: Annotated[int | None, typer.Option(parser=parse_steps, metavar="N", help="The new total.")] = None,
+) -> None:
+    """Go on with a paused job, or train a finished one longer."""
+    with connect() as client:
+        _print_jobs(client.resume(job_id, total_steps=steps))
+
+
+@commands.command()
+def delete(job_id: JobId) -> None:
+    """Delete a job with its curves and checkpoints."""
+    with connect() as client:
+        client.delete(job_id)
+
+
+@commands.command()
+def curves(
+    job_id: JobId,
+    names: Annotated[list[str] | None, typer.Argument(help="Such as rollout/ep_rew_mean; by default all.")] = None,
+    max_points: Annotated[int | None, typer.Option(help="Thin each curve to this many points.")] = None,
+) -> None:
+    """Print a job's curves as CSV."""
+    with connect() as client:
+        typer.echo(client.curves_csv(job_id, *names or (), max_points=max_points), nl=False)
+
+
+@commands.command()
+def checkpoints(job_id: JobId, as_json: AsJson = False) -> None:
+    """List a job's checkpoints."""
+    with connect() as client:
+        found = client.checkpoints(job_id)
+    if as_json:
+        print_json(found)
+    else:
+        print_table(
+            ("ID", "STEP", "SCORE"),
+            ((each["id"], each["step"], each["evaluation"] and each["evaluation"]["score"]) for each in found),
+        )

@@ -1,0 +1,48 @@
+"""Using a trained policy."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pgengine_server.cli.terminal import connect, print_json
+
+commands = typer.Typer()
+PolicyId = Annotated[
+    str,
+    typer.Argument(
+        help="A checkpoint's id, a job's for its best checkpoint, or the address that 'train' printed.",
+        callback=lambda policy: policy.rpartition("/v1/policies/")[2],
+    ),
+]
+
+
+# So that an observation such as -1 is not taken for an option.
+@commands.command(context_settings={"ignore_unknown_options": True})
+def act(
+    policy: PolicyId,
+    observation: Annotated[str, typer.Argument(help="As JSON, such as '[0.0, 0.1, 0.0, -0.1]'.")],
+    batch: Annotated[bool, typer.Option("--batch", help="The observation is a list of observations.")] = False,
+    deterministic: Annotated[
+        bool | None, typer.Option("--greedy/--sample", help="By default, the mode that scored better.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Makes a sampled action repeatable.")] = None,
+) -> None:
+    """Ask a policy for an action."""
+    from pgengine_server.cli.documents import parse
+
+    value = parse(observation, "the observation")
+    with connect() as client:
+        ask = client.act_batch if batch else client.act
+        print_json(ask(policy, value, deterministic=deterministic, seed=seed))
+
+
+@commands.command()
+def download(
+    policy: PolicyId,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default CHECKPOINT.safetensors.")] = None,
+) -> None:
+    """Save a policy's file."""
+    with connect() as client:
+        checkpoint_id = client.policy(policy)["id"]
+        typer.echo(client.download(checkpoint_id, output or Path(f"{checkpoint_id}.safetensors").name))
