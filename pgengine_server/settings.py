@@ -64,7 +64,7 @@ class Settings(BaseSettings):
     lease_seconds: Seconds = 30
     """How long a silent worker keeps its job."""
     checkpoint_seconds: Seconds = 5
-    """The time between saves of a trainer's state; longer where a save takes over 2% of it."""
+    """The time between saves of a trainer's state; at least a second for each 2 MiB of it."""
     turn_seconds: Seconds = 10
     """How long a job runs before it gives way, at its next checkpoint, to one that waits."""
     task_seconds: Seconds = 540

@@ -23,10 +23,10 @@ class CurvePoint(NamedTuple):
 
 def read(db: Database, job_id: str, names: Collection[str] = (), max_points: int | None = None) -> list[CurvePoint]:
     """The named curves (or all), by rising step, each thinned to `max_points`."""
-    query = sa.select(points.c["name", "step", "time", "value"]).order_by(points.c.name, points.c.step)
+    query = sa.select(*points.c["name", "step", "time", "value"]).order_by(points.c.name, points.c.step)
     if names:
         query = query.where(points.c.name.in_(names))
-    kept: list[sa.Row[Any]] = []
+    kept: list[Any] = []
     with db.read() as connection:
         rows = connection.execute(query.where(points.c.job == jobs.find(connection, job_id).number))
         for _, group in itertools.groupby(rows, attrgetter("name")):

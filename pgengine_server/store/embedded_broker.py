@@ -10,7 +10,7 @@ import functools
 import os
 import select
 import sqlite3
-import time
+import threading
 from pathlib import Path
 from queue import Empty
 from typing import Any
@@ -25,6 +25,8 @@ CREATE TABLE IF NOT EXISTS messages (id INTEGER PRIMARY KEY, queue TEXT NOT NULL
 CREATE INDEX IF NOT EXISTS by_queue ON messages (queue);
 """
 _TAKE = "DELETE FROM messages WHERE id = (SELECT min(id) FROM messages WHERE queue = ?) RETURNING payload"
+_IDLE_SECONDS = 0.5
+_acknowledged = threading.Event()
 
 
 @functools.cache
@@ -35,7 +37,7 @@ def _doorbell(folder: Path, queue: str) -> int:
     return os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
 
-class Channel(virtual.Channel):  # type: ignore[misc]
+class Channel(virtual.Channel):
     def __init__(self, connection: Any, **options: Any) -> None:
         super().__init__(connection, **options)
         self._folder = Path(connection.client.transport_options["folder"])
@@ -54,25 +56,31 @@ class Channel(virtual.Channel):  # type: ignore[misc]
             return json.loads(payload)
         raise Empty
 
+    def basic_ack(self, delivery_tag: Any, multiple: bool = False) -> None:
+        super().basic_ack(delivery_tag, multiple)
+        _acknowledged.set()
+
     def doorbells(self) -> list[int]:
         """Those of the queues that this channel could take a message from now."""
         return [_doorbell(self._folder, queue) for queue in self._active_queues] if self.qos.can_consume() else []
 
 
-class Transport(virtual.Transport):  # type: ignore[misc]
+class Transport(virtual.Transport):
     Channel = Channel
+    channels: list[Any]
     driver_type = driver_name = "sqlite"
     connection_errors = (sqlite3.OperationalError,)
 
-    def drain_events(self, connection: Any, timeout: float | None = None) -> None:
+    def drain_events(self, connection: Any, timeout: float | None = None, **options: Any) -> None:
         """Deliver a message, or wait a while for one. Celery calls this in a loop."""
+        _acknowledged.clear()
         try:
             super().drain_events(connection, timeout=0)
         except TimeoutError:
             doorbells = [doorbell for channel in self.channels for doorbell in channel.doorbells()]
             if not doorbells:
-                time.sleep(0.02)  # every thread is busy
+                _acknowledged.wait(_IDLE_SECONDS)  # every thread is busy
                 return
-            for rung in select.select(doorbells, [], [], 0.5)[0]:
+            for rung in select.select(doorbells, [], [], _IDLE_SECONDS)[0]:
                 with contextlib.suppress(BlockingIOError):  # another worker was quicker
                     os.read(rung, 1)

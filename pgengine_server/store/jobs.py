@@ -203,7 +203,7 @@ def move(db: Database, connection: sa.Connection, row: sa.Row[Any], status: Stat
     """Put a locked job into any status but `running`, which ends its lease."""
     cleared = {"status_reason": None, "error": None, "worker_id": None, "lease_expires_at": None}
     times = {"queued_at": db.now(), "finished_at": db.now() if status in ENDED else None}
-    return change(db, connection, row, status=status, pause_requested=False, **cleared | times | values)
+    return change(db, connection, row, (), status=status, pause_requested=False, **cleared | times | values)
 
 
 def change(

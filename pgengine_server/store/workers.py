@@ -23,7 +23,7 @@ class Worker:
     process_started: float
 
 
-_SELECT = sa.select(workers.c["id", "queue", "host", "pid", "process_started"])
+_SELECT = sa.select(*workers.c["id", "queue", "host", "pid", "process_started"])
 
 
 def alive(db: Database, queue: Queue | None = None) -> list[Worker]:

@@ -5,11 +5,13 @@ import os
 import secrets
 import socket
 import threading
+import warnings
 from contextlib import closing, suppress
 from typing import Protocol
 
 import psutil
 from celery import signals
+from celery.exceptions import SecurityWarning
 
 from pgengine_server import store
 from pgengine_server.settings import Settings
@@ -33,6 +35,7 @@ class Role(Protocol):
 def work(settings: Settings, queue: Queue, concurrency: int) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("pgengine_server").setLevel(logging.INFO)
+    warnings.simplefilter("ignore", SecurityWarning)  # as root, Celery advises an option that we do not have
     app = wakeups.celery_app(settings)
     db = store.connect(settings)
     me = Worker(f"worker_{secrets.token_hex(8)}", queue, socket.gethostname(), os.getpid(), _started(os.getpid()))

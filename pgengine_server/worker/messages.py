@@ -4,11 +4,11 @@ To the trainer
   train  {spec} [state]
   save   send the state with the next report
   stop   the same, as the last report
-  drop   send a last report at once, with nothing in it
+  drop   send a last report without the state
 From the trainer
   ready  the kernels are loaded
   ticks  {ticks}, while it has a job
-  report {progress, failure, last, save_seconds} [a policy for each checkpoint, state]
+  report {progress, failure, last} [a policy for each checkpoint, state]
 """
 
 import json

@@ -10,8 +10,8 @@ from pgengine_server.worker.messages import Message
 from pgengine_server.worker.trainer_process import Crashed, TrainerProcess
 
 _POLL_SECONDS = 0.25
-_SAVE_SHARE = 0.02
-"""The most of a job's time that saving its state may take."""
+_STATE_BYTES_PER_SECOND = 2 * 2**20
+"""Spaces out the saves of a large state. A database takes some 100 MiB a second, so they cost about 2%."""
 _SHUTDOWN_SECONDS = 20
 """How long a shutdown waits for a safe point before it falls back on the last checkpoint."""
 _SHUTDOWN = "its worker was shut down"
@@ -36,15 +36,22 @@ class Supervisor:
                 self._renew()
                 if self._pause or self._stopping.is_set():
                     return self._lease.release(None, _SHUTDOWN if self._stopping.is_set() else None)
-            self._trainer.train(self._lease.state(), spec=self._lease.job.spec, modules=self._settings.env_modules)
-            self._began = self._active = time.monotonic()
-            self._save_due = self._began + self._settings.checkpoint_seconds
+            self._begin()
             while not (job := self._listen() or self._watch()):
                 self._renew()
                 self._steer()
             return job
         except Crashed as crash:
             return self._fail(Failure("trainer_crashed", str(crash)))
+
+    def _begin(self) -> None:
+        state = self._lease.state()
+        self._trainer.train(state, spec=self._lease.job.spec, modules=self._settings.env_modules)
+        self._began = self._active = time.monotonic()
+        self._plan_save(state or b"")
+
+    def _plan_save(self, last: bytes) -> None:
+        self._save_due = time.monotonic() + max(self._settings.checkpoint_seconds, len(last) / _STATE_BYTES_PER_SECOND)
 
     def _listen(self) -> Job | None:
         message = self._trainer.receive(_POLL_SECONDS)
@@ -62,12 +69,10 @@ class Supervisor:
             return self._fail(Failure(**report.fields["failure"]), progress)
         if report.fields["last"]:
             return self._lease.release(progress, self._stop_reason)
-        before = time.monotonic()
         self._pause = self._lease.record(progress)
         self._renewed = self._active = time.monotonic()
         if progress and progress.state:
-            cost = report.fields["save_seconds"] + self._renewed - before
-            self._save_due = self._renewed + max(self._settings.checkpoint_seconds, cost / _SAVE_SHARE)
+            self._plan_save(progress.state)
         return None
 
     def _watch(self) -> Job | None:

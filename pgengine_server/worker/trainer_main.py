@@ -61,14 +61,12 @@ class Outbox:
         points = len(self._progress["points"]) if self._progress else 0
         return points > _REPORT_POINTS or time.monotonic() - self._sent > _REPORT_SECONDS
 
-    def report(self, save: Trainer | None = None, *, last: bool = False, failure: dict[str, Any] | None = None) -> None:
-        began = time.monotonic()
-        blobs = [*self._policies, save.state()] if save else self._policies
-        fields = {"progress": self._progress, "failure": failure, "save_seconds": time.monotonic() - began}
+    def report(self, state: bytes | None = None, *, last: bool = False, failure: dict[str, Any] | None = None) -> None:
+        blobs = [*self._policies, state] if state else self._policies
         with self._lock:
             if last:
                 self._working.clear()
-            messages.send(self._connection, "report", blobs, last=last, **fields)
+            messages.send(self._connection, "report", blobs, progress=self._progress, failure=failure, last=last)
         self._progress, self._policies, self._sent = None, [], time.monotonic()
 
     def _send_ticks(self) -> None:
@@ -79,7 +77,8 @@ class Outbox:
                     messages.send(self._connection, "ticks", ticks=progress.ticks())
 
 
-def _train(connection: Connection, outbox: Outbox, job: messages.Message) -> None:
+def _train(connection: Connection, outbox: Outbox, job: messages.Message) -> bytes | None:
+    """Train until done or told to stop. Returns the state to keep."""
     import_modules(job.fields["modules"])
     trainer = Trainer(TrainSpec.model_validate(job.fields["spec"]), job.blobs.pop() if job.blobs else None)
     try:
@@ -87,13 +86,13 @@ def _train(connection: Connection, outbox: Outbox, job: messages.Message) -> Non
             outbox.advance(trainer)
             command = messages.receive(connection).type if connection.poll() else None
             if command == "drop":
-                return outbox.report(last=True)
+                return None
             if trainer.done or command == "stop":
-                return outbox.report(trainer, last=True)
+                return trainer.state()
             if command == "save" or outbox.due:
-                outbox.report(trainer if command else None)
+                outbox.report(trainer.state() if command else None)
     finally:
-        with contextlib.suppress(Exception):  # the outcome is settled, whatever the environment does on closing
+        with contextlib.suppress(Exception):  # the outcome is settled, whatever the environment raises on closing
             trainer.close()
 
 
@@ -122,7 +121,7 @@ def main(connection: Connection) -> None:
         if message.type == "train":  # anything else was meant for a job that has ended
             outbox.begin()
             try:
-                _train(connection, outbox, message)
+                outbox.report(_train(connection, outbox, message), last=True)
             except Exception as error:
                 outbox.report(last=True, failure=_failure(error))
 

@@ -4,6 +4,7 @@ import signal
 import time
 
 import pytest
+import redis
 import sqlalchemy as sa
 
 from pgengine_server.store import NotFound, checkpoints, jobs, tables, wakeups
@@ -145,19 +146,16 @@ def test_a_task_that_outlives_the_visibility_timeout_runs_once(tmp_path):
         job_id = site.submit(endless())
         site.job(job_id, lambda job: job.status == "running")
         time.sleep(1.1)
-        with wakeups.celery_app(site.settings).connection_for_read() as connection:
+        prefix, queue = site.settings.broker_prefix, wakeups.queue_name(site.settings, "training")
+        with (
+            redis.Redis.from_url(site.settings.broker_url.get_secret_value()) as client,
+            wakeups.celery_app(site.settings).connection_for_read() as connection,
+        ):
+            assert client.zcard(f"{prefix}:unacked_index") >= 1
             # Workers look for overdue messages every 100 seconds; run the same scan now.
-            qos, queue = connection.default_channel.qos, wakeups.queue_name(site.settings, "training")
-
-            def unacknowledged():
-                return connection.default_channel.client.zcard(qos.unacked_index_key)
-
-            def copy_was_handled():
-                qos.restore_visible(interval=1)
-                return unacknowledged() == connection.default_channel._size(queue) == 0
-
-            assert unacknowledged() >= 1
-            wait_for(copy_was_handled)
+            connection.default_channel.qos.restore_visible(interval=1)
+            # The copy goes to the idle thread, whose acknowledgement is the only one that can empty these.
+            wait_for(lambda: not client.exists(f"{prefix}:unacked_index", f"{prefix}:{queue}"))
         site.job(job_id, lambda job: job.policy_id)
         job = paused(site, job_id)
         assert statuses(site, job_id) == ["queued", "running", "running", "paused"]  # the second is "pausing"

@@ -1,0 +1,279 @@
+"""The store's rules, on both databases."""
+
+import contextlib
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import sqlalchemy as sa
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pgengine.errors import InvalidInput
+from pgengine_server.settings import Settings
+from pgengine_server.store import (
+    Conflict,
+    NotFound,
+    blobs,
+    checkpoints,
+    curves,
+    events,
+    jobs,
+    leases,
+    queries,
+    tables,
+)
+from pgengine_server.store.errors import Fenced
+from pgengine_server.store.leases import Failure, NewCheckpoint, Progress
+from pgengine_server.store.wakeups import Wakeups
+from tests.server.harness import deployment, wait_for
+
+SPEC = {"total_steps": 100, "algorithm": "ppo", "environment": {"id": "CartPole-v1"}}
+
+
+@pytest.fixture(scope="module", params=["embedded", "postgres"])
+def shared(request, tmp_path_factory):
+    with deployment(request.param, tmp_path_factory.mktemp("store")) as site:
+        yield site
+
+
+@pytest.fixture
+def db(shared):
+    with shared.db.write() as connection:
+        connection.execute(tables.jobs.delete())
+    return shared.db
+
+
+def claim(db, **settings):
+    return leases.claim(db, Settings(**settings), "worker")
+
+
+def started(db, **settings):
+    jobs.create(db, SPEC)
+    return claim(db, **settings)
+
+
+def lose_worker(db, **settings):
+    [job] = leases.recover(db, Settings(**settings), ["worker"])
+    return job
+
+
+def progress(step, *, state=None, policy=None):
+    evaluation = {"score": step}
+    details = {"info": {}} | dict.fromkeys(("evaluation", "greedy", "sampled", "confirmed"), evaluation)
+    saved = [NewCheckpoint(step, details, policy)] if policy else []
+    return Progress(step, points=[("loss", step, 0.0, 1 / step)], checkpoints=saved, state=state)
+
+
+def count(db, table):
+    with db.read() as connection:
+        return connection.scalar(sa.select(sa.func.count()).select_from(table))
+
+
+def together(function, times=8):
+    with ThreadPoolExecutor(times) as pool:
+        return list(pool.map(lambda _: function(), range(times)))
+
+
+def test_one_key_makes_one_job(db):
+    made = together(lambda: jobs.create(db, SPEC, idempotency=jobs.Idempotency("key", "a")).id)
+    assert len(set(made)) == count(db, tables.jobs) == 1
+    with pytest.raises(Conflict):
+        jobs.create(db, SPEC, idempotency=jobs.Idempotency("key", "b"))
+
+
+def test_each_job_is_claimed_once(db):
+    made = [jobs.create(db, SPEC).id for _ in range(5)]
+    assert sorted(lease.job.id for lease in together(lambda: claim(db)) if lease) == sorted(made)
+
+
+def test_pages_hold_each_match_once(db):
+    made = [jobs.create(db, SPEC | {"algorithm": name}).id for name in ["ppo", "sac"] * 3]
+    jobs.cancel(db, made[0])
+    first = jobs.page(db, limit=2, algorithm="ppo")
+    second = jobs.page(db, limit=2, algorithm="ppo", cursor=first.next_cursor)
+    assert ([job.id for job in first.jobs + second.jobs], second.next_cursor) == (made[4::-2], None)
+    assert [job.id for job in jobs.page(db, status=["cancelled"], environment="CartPole-v1").jobs] == made[:1]
+    with pytest.raises(InvalidInput, match="cursor"):
+        jobs.page(db, cursor="9" * 30)
+
+
+def test_text_that_no_database_takes_finds_nothing(db):
+    assert jobs.page(db, environment="\0\ud800").jobs == []
+    with pytest.raises(NotFound):
+        checkpoints.resolve(db, "job_\0\ud800")
+
+
+@pytest.mark.parametrize("loss", ["expired", "cancelled", "deleted"])
+def test_every_write_of_a_former_holder_is_refused(db, loss):
+    lease = started(db, lease_seconds=0.001)
+    if loss == "expired":
+        wait_for(lambda: leases.recover(db, Settings()))
+        assert claim(db).token > lease.token
+        assert leases.recover(db, Settings()) == []
+    else:
+        (jobs.cancel if loss == "cancelled" else jobs.delete)(db, lease.job.id)
+    before = events.latest(db, [lease.job.id])
+    for write in (lease.record, lease.release, lambda late: lease.fail(Failure("code", "message"), late)):
+        for late in (None, progress(100, state=b"state", policy=bytes(blobs.CHUNK_BYTES))):
+            with pytest.raises(Fenced):
+                write(late)
+    assert events.latest(db, [lease.job.id]) == before
+    assert count(db, tables.points) == count(db, tables.chunks) == 0
+
+
+def test_a_crash_rewinds_to_the_saved_state_and_old_ids_still_serve(db):
+    lease = started(db)
+    job_id = lease.job.id
+    lease.record(progress(10, policy=b"first"))
+    lease.record(progress(20, state=b"state"))
+    kept = jobs.get(db, job_id)
+    lease.record(progress(30, policy=b"second"))
+    seen = jobs.get(db, job_id).policy_id
+    lose_worker(db)
+
+    lease = claim(db)
+    assert (lease.state(), lease.job.steps) == (b"state", 20)
+    assert (lease.job.policy_id, lease.job.evaluation) == (kept.policy_id, {"score": 10})
+    assert [point.step for point in curves.read(db, job_id)] == [10, 20]
+    assert [checkpoint.step for checkpoint in checkpoints.page(db, job_id).checkpoints] == [10]
+    assert checkpoints.file(db, checkpoints.resolve(db, seen).id) == b"second"
+
+    lease.record(progress(30, policy=b"second"))
+    assert checkpoints.page(db, job_id).checkpoints[-1].id == checkpoints.resolve(db, job_id).id == seen
+    log = events.after(db, job_id)
+    assert [event.number for event in log] == list(range(1, events.latest(db, [job_id])[job_id] + 1))
+    assert [event.data for event in log if event.type == "rewind"] == [{"step": 20}]
+
+
+def test_crashes_are_counted_since_the_last_saved_state(db):
+    started(db)
+    assert lose_worker(db, max_attempts=2).status == "queued"
+    claim(db).record(progress(10, state=b"state"))
+    assert lose_worker(db, max_attempts=2).status == "queued"
+    claim(db).record(progress(20))
+    job = lose_worker(db, max_attempts=2)
+    assert (job.status, job.error["code"], job.error["step"]) == ("failed", "worker_lost", 20)
+
+
+def test_large_states_survive_and_only_the_newest_is_kept(db):
+    lease = started(db)
+    for step in (10, 20):
+        state = os.urandom(2 * blobs.CHUNK_BYTES + 1)
+        lease.record(progress(step, state=state))
+    assert count(db, tables.chunks) == 3
+    with db.write() as connection:  # what a worker leaves when it dies during an upload
+        connection.execute(tables.chunks.insert(), blobs.split(lease.job.number, "state_unfinished", b"x"))
+    lose_worker(db)
+    assert claim(db).state() == state
+    assert count(db, tables.chunks) == 3
+    jobs.delete(db, lease.job.id)
+    assert [count(db, table) for table in (tables.chunks, tables.points, tables.events)] == [0, 0, 0]
+
+
+def test_a_pause_outlasts_a_crash_and_a_resume_withdraws_it(db):
+    job_id = started(db).job.id
+    assert jobs.pause(db, job_id).status == "running"
+    assert lose_worker(db).status == "paused"
+    assert claim(db) is None
+    jobs.resume(db, job_id)
+    lease = claim(db)
+    jobs.pause(db, job_id)
+    assert lease.record()
+    jobs.resume(db, job_id)
+    assert lease.release(progress(10, state=b"state")).status == "queued"
+
+
+def test_steps_raised_during_a_run_are_not_lost(db):
+    lease = started(db)
+    jobs.resume(db, lease.job.id, 200)
+    assert lease.release(progress(100, state=b"state")).status == "queued"
+    assert claim(db).job.spec["total_steps"] == 200
+
+
+def test_a_succeeded_job_needs_more_steps_than_it_took(db):
+    job_id = started(db).release(progress(128, state=b"state")).id
+    for change in (jobs.pause, jobs.cancel, jobs.resume):
+        with pytest.raises(Conflict):
+            change(db, job_id)
+    for total_steps in (50, 128):
+        with pytest.raises(InvalidInput, match="total_steps"):
+            jobs.resume(db, job_id, total_steps)
+    job = jobs.resume(db, job_id, 129)
+    assert (job.status, job.finished_at) == ("queued", None)
+
+
+def test_each_curve_is_thinned_by_itself(db):
+    lease = started(db)
+    points = [(name, step, 0.0, float(step == 77)) for name in "abc" for step in range(1, 101)]
+    lease.record(Progress(100, points=points))
+    read = curves.read(db, lease.job.id, ["a", "b"], max_points=4)
+    assert [(point.step, point.name) for point in read] == [(step, name) for step in (1, 2, 77, 100) for name in "ab"]
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.none() | st.floats(-9, 9), min_size=1, max_size=60), st.integers(1, 30))
+def test_thinning_keeps_the_ends_and_the_spikes(values, most):
+    kept = list(curves.thin(values, most))
+    assert kept == sorted(set(kept))
+    assert len(kept) <= most
+    assert kept[-1] == len(values) - 1
+    if most >= 4:
+        heights = [99 if value is None else value for value in values]
+        assert kept[0] == 0
+        assert {min(heights), max(heights)} <= {heights[index] for index in kept}
+
+
+@pytest.mark.parametrize("error", [InvalidInput.of("observation", "too short", "near"), NotFound("no such policy")])
+def test_a_workers_refusal_reaches_the_asker_unchanged(db, error):
+    def refuse(request):
+        raise error
+
+    query_id = queries.submit(db, "ckpt_1", b"{}", 60)
+    assert queries.collect(db, [query_id]) == {}
+    queries.answer(db, query_id, refuse)
+    queries.answer(db, query_id, lambda request: {"action": "from a doubled message"})
+    with pytest.raises(type(error)) as raised:
+        queries.unpack(queries.collect(db, [query_id])[query_id])
+    assert raised.value.args == error.args
+    assert count(db, tables.queries) == 0
+
+
+def test_an_expired_query_is_dropped_unanswered(db):
+    query_id = queries.submit(db, "ckpt_1", b"{}", -1)
+    queries.answer(db, query_id, lambda request: {"action": 0})
+    assert queries.collect(db, [query_id]) == {}
+    queries.drop_expired(db)
+    assert count(db, tables.queries) == 0
+
+
+def test_sqlite_gives_a_deleted_jobs_space_back(embedded):
+    def pages():
+        with embedded.db.read() as connection:
+            return connection.exec_driver_sql("PRAGMA page_count").scalar()
+
+    job = started(embedded.db).release(progress(100, state=bytes(20 * 2**20)))
+    jobs.delete(embedded.db, job.id)
+    before = pages()
+    embedded.db.shrink()
+    assert pages() < before / 2
+
+
+@pytest.mark.parametrize("scheme", ["redis", "amqp"])
+def test_the_publisher_gives_up_on_a_silent_or_absent_broker(scheme):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"{scheme}://127.0.0.1:{silent.getsockname()[1]}"
+        with contextlib.closing(Wakeups(Settings(broker_url=url))) as wakeups:
+            assert not wakeups.training()
+            silent.close()
+            assert not wakeups.training()
+
+
+def test_settings_reach_a_child_process_unchanged(monkeypatch):
+    chosen = Settings(api_key="k", env_modules="a.b, c", max_job_memory_bytes="1GiB", data_dir="~/with space")
+    assert chosen.env_modules == ("a.b", "c")
+    monkeypatch.setenv("PGENGINE_BROKER_URL", "redis://left-over")
+    for name, value in chosen.as_environment().items():
+        monkeypatch.setenv(name, value)
+    assert Settings() == chosen
