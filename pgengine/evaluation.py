@@ -30,7 +30,7 @@ class Evaluator:
         collector = Collector(self.envs, policy, _STEPS_AT_ONCE, new_stream(seed, *purpose, 1), learning=False)
         # Each environment gives its first episodes: taking the first to finish overall would favour short ones.
         owed = [self.episodes // self.width] * self.width
-        finished = []
+        finished: list[list[float]] = []
         while len(finished) < self.episodes:
             for episode in collector.collect(GREEDY if deterministic else SAMPLE)[1].tolist():
                 if owed[int(episode[ENV])]:

@@ -139,7 +139,7 @@ class _Choices(_Space):
     @cached_property
     def columns(self) -> Columns:
         counts = self.ranges[1].ravel()
-        return Columns(counts, np.zeros(len(counts)), counts - 1.0)
+        return Columns(counts, np.zeros(len(counts)), counts.astype(np.float64) - 1)
 
     def flatten(self, value: Any) -> Any:
         return self.parse([value], "the environment's observation")[0]

@@ -2,7 +2,7 @@
 
 import importlib.util
 import secrets
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field, create_model
 
@@ -46,7 +46,7 @@ REQUESTS: dict[str, type[TrainRequest]] = {
         f"{algorithm.__name__}Request",
         __base__=TrainRequest,
         __doc__=f"{algorithm.title}. Hyperparameters that are left out come from the preset, else from the defaults.",
-        algorithm=(Literal[name], ...),
+        algorithm=(cast(Any, Literal)[name], ...),
         hyperparameters=(algorithm.Hyperparameters, Field(default_factory=algorithm.Hyperparameters)),
     )
     for name, algorithm in ALGORITHMS.items()

@@ -35,7 +35,7 @@ class Algorithm(Stateful, ABC, Generic[H]):
     id: ClassVar[str]
     title: ClassVar[str]
     Hyperparameters: type[H]
-    saved = ("policy", "stream")
+    saved: ClassVar[tuple[str, ...]] = ("policy", "stream")
     policy: Policy
 
     def __init__(self, hp: H, task: Task, seed: int) -> None:

@@ -2,9 +2,9 @@
 
 import copy
 from collections.abc import Callable
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import AliasChoices, Discriminator, Field, Tag, model_validator
+from pydantic import AliasChoices, Discriminator, Field, Tag, ValidationInfo, field_validator
 
 from pgengine.networks.mlp import Activation
 from pgengine.networks.optimizer import Method
@@ -59,11 +59,12 @@ class Hyperparameters(Model):
     backend: Literal["auto", "kernels", "torch"] = "auto"
     """What runs the networks; auto is the kernels on a CPU and torch on a GPU."""
 
-    @model_validator(mode="after")
-    def _kernels_need_cpu(self) -> Self:
-        if self.backend == "kernels" and self.device != "cpu":
-            raise ValueError("backend 'kernels' runs only on device 'cpu'")
-        return self
+    @field_validator("backend")
+    @classmethod
+    def _kernels_need_cpu(cls, backend: str, info: ValidationInfo) -> str:
+        if backend == "kernels" and info.data.get("device") == "cuda":
+            raise ValueError("the kernels run only on device 'cpu'")
+        return backend
 
     @property
     def on_torch(self) -> bool:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -30,8 +30,9 @@ class OnPolicyHyperparameters(Hyperparameters):
     """Standardise the advantages of each batch."""
     ortho_init: bool = True
     """Start from orthogonal weights, with a small last layer so that the first policy is nearly uniform."""
-    log_std_init: Annotated[float, real(ge=-20, le=20)] = 0.0
-    """The first log standard deviation of continuous actions, in units of half their range."""
+    log_std_init: Annotated[float, real(ge=-20, le=20)] = -0.7
+    """The first log standard deviation of continuous actions, in units of half their range. Much wider, and so many
+    are clipped that the mean can drift out of bounds."""
 
 
 class Batch(NamedTuple):
@@ -48,7 +49,7 @@ H = TypeVar("H", bound=OnPolicyHyperparameters)
 
 
 class OnPolicy(Algorithm[H]):
-    saved = ("weights", "optimizer", "reward_scaler")
+    saved: ClassVar[tuple[str, ...]] = ("weights", "optimizer", "reward_scaler")
     optimised: tuple[str, ...] = ("actor", "critic")
     """The networks that the optimiser moves, with one clipped gradient."""
 

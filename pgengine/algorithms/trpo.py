@@ -15,7 +15,7 @@ from pgengine.progress import tick
 from pgengine.validation import real
 
 
-@with_defaults(learning_rate=1e-3)
+@with_defaults(learning_rate=1e-3, n_steps=1024)
 class TRPOHyperparameters(OnPolicyHyperparameters):
     target_kl: Positive = 0.01
     """The bound on the mean KL from the old policy. The actor takes no learning rate."""
@@ -97,7 +97,8 @@ def conjugate_gradient(product: Callable[[Vector], Vector], b: Vector, steps: in
         curvature = direction @ image
         if not curvature > 0:
             break
-        x, residual = x + size / curvature * direction, residual - size / curvature * image
+        length = np.float32(size / curvature)
+        x, residual = x + length * direction, residual - length * image
         size, last_size = residual @ residual, size
-        direction = residual + size / last_size * direction
+        direction = residual + np.float32(size / last_size) * direction
     return x

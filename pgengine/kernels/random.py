@@ -9,7 +9,7 @@ from pgengine.kernels.compile import Ints, Stream, kernel, subroutine
 
 def new_stream(seed: int | None, *purpose: int) -> Stream:
     """A stream independent of those with another seed or purpose; with no seed, an unpredictable one."""
-    return np.random.SeedSequence(seed, spawn_key=purpose).generate_state(1, np.uint64)
+    return np.random.SeedSequence(seed, spawn_key=purpose).generate_state(1, np.uint64).astype(np.uint64)
 
 
 @kernel

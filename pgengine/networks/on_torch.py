@@ -118,8 +118,9 @@ class TorchBackend:
         beta2: float,
         epsilon: float,
     ) -> None:
+        # Ascent by a negative rate: `maximize` would store the mean negated, unlike the kernels.
         earlier_steps = torch.tensor(count - 1, dtype=torch.float64)
         adam(
-            [parameters], [gradient * scale], [mean], [square], [], [earlier_steps], maximize=True,
-            lr=rate, beta1=beta1, beta2=beta2, eps=epsilon, weight_decay=0, amsgrad=False, foreach=False,
+            [parameters], [gradient * scale], [mean], [square], [], [earlier_steps], maximize=False,
+            lr=-rate, beta1=beta1, beta2=beta2, eps=epsilon, weight_decay=0, amsgrad=False, foreach=False,
         )  # fmt: skip

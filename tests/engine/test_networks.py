@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pgengine.errors import Diverged
+from pgengine.kernels import matmul, simd
+from pgengine.networks.mlp import Mlp
+from pgengine.networks.on_kernels import KernelBackend
+from pgengine.networks.optimizer import Optimizer
+from pgengine.networks.weights import Weights
+from pgengine.state import prefixed
+from tests.engine.reference import assert_close, gradients, leaves, network
+
+widths = st.sampled_from([1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 48, 64, 65, 100])
+batches = st.sampled_from([1, 2, 3, 4, 5, 6, 7, 8, 9, 37, 256, 257, 600])
+mlps = st.builds(
+    Mlp,
+    inputs=widths,
+    hidden=st.lists(widths, max_size=3).map(tuple),
+    outputs=widths,
+    activation=st.sampled_from(["tanh", "relu"]),
+    constants=st.integers(0, 3),
+)
+
+
+def build(backend, mlp, rng):
+    weights = Weights(backend, net=mlp)
+    weights.load_state_dict(prefixed("net", mlp.initial_weights(rng, None, 0.3)))
+    return weights
+
+
+@given(rows=batches, inner=widths, columns=widths, transposed=st.booleans())
+def test_a_product_is_right_and_writes_nothing_outside_its_result(rows, inner, columns, transposed):
+    rng = np.random.default_rng(0)
+    a = (
+        rng.standard_normal((inner, rows), np.float32).T
+        if transposed
+        else rng.standard_normal((rows, inner), np.float32)
+    )
+    b, room = rng.standard_normal((inner, columns), np.float32), np.full((rows + 2, columns + 2), 7, np.float32)
+    c = room[1:-1, 1:-1]
+    matmul.matmul(a, b, c, simd.STORE, c)
+    assert_close(c, a.astype(float) @ b, 1e-5)
+    c[:] = 7
+    assert (room == 7).all()
+
+
+def test_tanh_is_as_exact_as_float32_stays_within_one_and_keeps_nan():
+    x = np.concatenate([np.linspace(-12, 12, 2_000_001), np.geomspace(1e-30, 1e30, 999), [np.inf, np.nan]])
+    x = x.astype(np.float32)[None]
+    y = np.zeros_like(x)
+    matmul.matmul(np.ones((1, 1), np.float32), x, y, simd.ADD_TANH, y)
+    np.testing.assert_allclose(y, np.tanh(x.astype(float)), rtol=5e-7)
+    assert np.nanmax(abs(y)) <= 1
+
+
+@given(mlp=mlps, batch=batches, columns=st.integers(1, 12))
+def test_outputs_and_derivatives_are_autograds(backend, mlp, batch, columns):
+    rng = np.random.default_rng(batch)
+    weights, columns = build(backend, mlp, rng), min(columns, mlp.inputs)
+    net, named = weights.networks["net"], leaves(weights.state_dict())
+    x = rng.standard_normal((batch, mlp.inputs), np.float32)
+    d_outputs = rng.standard_normal((batch, mlp.outputs + mlp.constants), np.float32)
+    inputs = leaves({"x": x})
+    expected = network(named, "net", inputs["x"], mlp.activation)
+    objective = (expected * torch.tensor(d_outputs)).sum()
+
+    assert_close(net.forward(x), expected)
+    assert_close(net.predict(x[::-1].copy())[::-1], expected)  # and must not disturb what `forward` kept
+    net.backward(d_outputs)
+    assert_close(weights.named(weights.gradient), gradients(objective, named))
+    assert_close(net.input_gradient(d_outputs, columns), gradients(objective, inputs)["x"][:, -columns:])
+
+    along = build(KernelBackend(), mlp, rng)
+    _, tangent = torch.autograd.functional.jvp(
+        lambda *values: network(dict(zip(named, values, strict=True)), "net", x, mlp.activation),
+        tuple(named.values()),
+        tuple(leaves(along.state_dict()).values()),
+    )
+    assert_close(net.jvp(along.parameters), tangent)
+
+
+@given(mlp=mlps, batch=batches)
+def test_a_rows_bits_do_not_depend_on_its_batch(mlp, batch):
+    rng = np.random.default_rng(0)
+    net, x = build(KernelBackend(), mlp, rng).networks["net"], rng.standard_normal((batch, mlp.inputs), np.float32)
+    assert (net.predict(x)[-1] == net.predict(x[-1:])[0]).all()
+
+
+def test_wrong_shapes_never_reach_a_kernel():
+    net = build(KernelBackend(), Mlp(inputs=3, hidden=(4,), outputs=2, activation="tanh"), np.random.default_rng(0))
+    net = net.networks["net"]
+    with pytest.raises(ValueError, match="3 inputs"):
+        net.forward(np.zeros((5, 4), np.float32))
+    net.forward(np.zeros((5, 3), np.float32))
+    with pytest.raises(ValueError, match="d_outputs"):
+        net.backward(np.zeros((6, 2), np.float32))
+    with pytest.raises(TypeError, match="No matching definition"):  # rather than a compilation
+        net.predict(np.zeros((5, 3), np.int32))
+
+
+@pytest.mark.parametrize("max_norm", [None, 0.5])
+@pytest.mark.parametrize("method", ["adam", "rmsprop", "sgd"])
+def test_optimisers_are_torchs(backend, method, max_norm):
+    rng, mlp = np.random.default_rng(0), Mlp(inputs=3, hidden=(5,), outputs=2, activation="tanh")
+    weights = build(backend, mlp, rng)
+    ours, named = Optimizer(weights, method, max_norm, epsilon=1e-3), leaves(weights.state_dict())
+    kind = {"adam": torch.optim.Adam, "rmsprop": torch.optim.RMSprop, "sgd": torch.optim.SGD}[method]
+    theirs = kind(named.values(), lr=0.01, maximize=True, **({} if method == "sgd" else {"eps": 1e-3}))
+    for _ in range(20):
+        gradient = build(KernelBackend(), mlp, rng).state_dict()
+        weights.assign(weights.gradient, gradient)
+        for name, leaf in named.items():
+            leaf.grad = torch.tensor(gradient[name], dtype=torch.float64)
+        norm = torch.nn.utils.clip_grad_norm_(named.values(), max_norm or np.inf)
+        theirs.step()
+        assert ours.step(0.01) == pytest.approx(norm.item())
+    assert_close(weights.state_dict(), {name: leaf.detach().numpy() for name, leaf in named.items()}, 1e-5)
+
+
+def test_a_nan_gradient_is_named_and_never_applied(backend):
+    mlp = Mlp(inputs=1, hidden=(), outputs=1, activation="tanh")
+    weights = Weights(backend, actor=mlp, critic=mlp)
+    weights.gradient[weights.spans["critic"]][0] = np.nan
+    with pytest.raises(Diverged, match="the gradient of the critic became"):
+        Optimizer(weights, "adam", 0.5, 1e-8).step(1.0)
+    assert not backend.read(weights.parameters).any()
