@@ -45,7 +45,7 @@ class Algorithm(Resource):
     presets: list[Preset]
 
 
-class Environment(Resource):
+class Environment(Resource, extra="forbid"):
     id: str
     unavailable: str | None = None
     """Why it cannot be used, such as a missing extra. The fields below are then empty."""

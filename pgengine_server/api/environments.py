@@ -98,4 +98,4 @@ def _describe_here(spec: EnvironmentSpec) -> Outcome:
 def _outcome(line: dict[str, Any]) -> Outcome:
     if "info" in line:
         return EnvironmentInfo.model_validate(line["info"])
-    return InvalidInput(*(Problem(**problem) for problem in line["problems"]))
+    return InvalidInput(*(Problem(*problem) for problem in line["problems"]))

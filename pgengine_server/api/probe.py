@@ -38,7 +38,9 @@ def main() -> None:
         try:
             report({"info": catalogue.describe(catalogue.EnvironmentSpec.model_validate(spec)).model_dump(mode="json")})
         except InvalidInput as error:
-            report({"problems": error.problems})
+            # An exception's text may hold lone surrogates, which JSON in UTF-8 cannot.
+            problems = [(p.field, p.message.encode(errors="replace").decode(), p.suggestion) for p in error.problems]
+            report({"problems": problems})
     os._exit(0)  # without waiting for threads that an environment left behind
 
 

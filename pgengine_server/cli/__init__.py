@@ -1,5 +1,8 @@
 """The `pgengine` command. Commands import what they need as they run, so that `--help` is quick."""
 
+import io
+import sys
+
 import typer
 
 from pgengine_server.cli import catalogue, jobs, policies, processes, train
@@ -17,4 +20,6 @@ for module in (processes, train, jobs, policies, catalogue):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal's encoding lacks
     app(prog_name="pgengine")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 Host = Annotated[str, typer.Option(help="The address to listen on; any but loopback needs PGENGINE_API_KEY.")]
-Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")]
 DataDir = Annotated[Path | None, typer.Option(help="By default PGENGINE_DATA_DIR, else ./pgengine-data.")]
 
 
