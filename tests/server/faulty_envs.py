@@ -1,4 +1,4 @@
-"""An operator's environments, each of which misbehaves in its own way from its 200th step on."""
+"""An operator's environments that misbehave."""
 
 import os
 import signal
@@ -7,11 +7,16 @@ import time
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.envs.registration import EnvSpec
 
+_IN_SERVER = __name__ in os.environ.get("PGENGINE_ENV_MODULES", "")
 _hoard = []
 
 
 class Faulty(gymnasium.Env):
+    """Shows its fault from its 200th step on."""
+
     observation_space = gymnasium.spaces.Box(-1, 1, (2,), np.float32)
     action_space = gymnasium.spaces.Discrete(2)
 
@@ -48,5 +53,18 @@ class Faulty(gymnasium.Env):
         return self.observe(), float(action), False, False, {}
 
 
-for fault in ("Noisy", "Slow", "Raising", "Crashing", "Hanging", "Greedy", "Diverging"):
-    gymnasium.register(f"{fault}-v0", Faulty, max_episode_steps=4, kwargs={"fault": fault})
+class Paced(CartPoleEnv):
+    """Slow in a server only, so that repeating its run in the test takes next to no time."""
+
+    def step(self, action):
+        if _IN_SERVER:
+            time.sleep(0.0005)
+        return super().step(action)
+
+
+REGISTRY = {"Paced-v0": EnvSpec("Paced-v0", Paced, max_episode_steps=20)} | {
+    f"{fault}-v0": EnvSpec(f"{fault}-v0", Faulty, max_episode_steps=4, kwargs={"fault": fault})
+    for fault in ("Noisy", "Slow", "Raising", "Crashing", "Hanging", "Greedy", "Diverging")
+}
+if _IN_SERVER:  # in the test process, other tests walk the registry
+    gymnasium.registry.update(REGISTRY)

@@ -1,15 +1,20 @@
 """Jobs for the worker tests, and what an undisturbed run of one gives."""
 
-import functools
+from unittest import mock
+
+import gymnasium
 
 from pgengine.envs.catalogue import describe
 from pgengine.spec import TrainSpec, parse_request, resolve
 from pgengine.trainer import Trainer
 from pgengine_server.store import checkpoints, curves, events, jobs
+from tests.server import faulty_envs
 
-ENDLESS = 10**12
+MODULES = {"env_modules": faulty_envs.__name__}
+_with_their_environments = mock.patch.dict(gymnasium.registry, faulty_envs.REGISTRY)
 
 
+@_with_their_environments
 def spec(environment="CartPole-v1", total_steps=2048, **fields):
     hyperparameters = {"n_envs": 1, "n_steps": 64, "batch_size": 64, "n_epochs": 2, "learning_rate": 1e-3}
     hyperparameters |= {"clip_range": 0.2, "net_arch": [16]}
@@ -18,9 +23,10 @@ def spec(environment="CartPole-v1", total_steps=2048, **fields):
     return resolve(request, describe(request.environment), 2**33)
 
 
-def endless():
-    """A job that runs until the test stops it, however fast the machine is."""
-    return spec(total_steps=ENDLESS, eval_freq=8192, log_freq=2048)
+def endless(*, compiled=False):
+    """A job that runs until the test stops it, however fast the machine is. Needs MODULES unless `compiled`."""
+    environment, every = ("CartPole-v1", 8192) if compiled else ("Paced-v0", 256)
+    return spec(environment, 10**12, eval_freq=every, log_freq=every // 4)
 
 
 def outcome(site, job_id):
@@ -35,16 +41,12 @@ def outcome(site, job_id):
     }
 
 
+@_with_their_environments
 def undisturbed(job):
     """The `outcome` of the library running the job's spec to the job's step, with no server."""
-    return _undisturbed(TrainSpec.model_validate(job.spec).model_dump_json(), job.steps)
-
-
-@functools.cache
-def _undisturbed(spec_json, steps):
-    trainer = Trainer(TrainSpec.model_validate_json(spec_json))
+    trainer = Trainer(TrainSpec.model_validate(job.spec))
     points, policies, best = [], {}, None
-    while trainer.steps < steps:
+    while trainer.steps < job.steps:
         report = trainer.advance(0)
         points += [tuple(point) for point in report.points if not point.name.startswith("time/")]
         if checkpoint := report.checkpoint:

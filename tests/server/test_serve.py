@@ -9,11 +9,11 @@ import pytest
 
 from pgengine_server.store import workers
 from tests.server.harness import free_port, healthy, running, wait_for
-from tests.server.runs import endless, history, outcome, undisturbed
+from tests.server.runs import MODULES, endless, history, outcome, undisturbed
 
 
 def test_the_main_job(site):
-    server = site.serve(inference="worker")
+    server = site.serve(inference="worker", **MODULES)
     with httpx.Client(base_url=f"{server.url}/v1", timeout=90, trust_env=False) as client:
         job = client.post("/jobs", json={"environment": "CartPole-v1", "algorithm": "ppo", "seed": 0}).json()
         job = client.get(f"/jobs/{job['id']}", params={"wait": 60}).json()
@@ -31,14 +31,19 @@ def test_the_main_job(site):
 
 def test_a_job_survives_everything_that_can_happen_to_the_server(embedded):
     site = embedded
-    settings = {"lease_seconds": 10_000, "checkpoint_seconds": 0.5}  # so no restart can be waiting for a lease
+    settings = {
+        "lease_seconds": 10_000,
+        "checkpoint_seconds": 0.5,
+        **MODULES,
+    }  # so no restart can be waiting for a lease
     server = site.serve(**settings)
     job_id = site.submit(endless())
 
     def goes_on():
         before = site.job(job_id)
-        site.job(job_id, lambda job: job.policy_id and job.steps > before.steps + 20_000)
+        site.job(job_id, lambda job: job.policy_id and job.steps > before.steps + 512)
 
+    assert "another `pgengine serve` is using" in refusal(site.start("serve", "--port", free_port()))
     goes_on()
     processes = server.descendants()
     server.stop(signal.SIGKILL)
@@ -62,7 +67,7 @@ def test_a_job_survives_everything_that_can_happen_to_the_server(embedded):
     stopped = site.job(job_id)
     assert (stopped.status, stopped.status_reason) == ("queued", "its worker was shut down")
 
-    worker = site.worker()
+    worker = site.worker(**MODULES)
     goes_on()
     worker.stop()
     assert history(site, job_id, "rewind") == rewinds
@@ -73,12 +78,6 @@ def refusal(process):
     assert process.wait(60) != 0
     assert "Traceback" not in process.output
     return process.output
-
-
-def test_a_second_server_on_one_data_directory_is_refused(embedded):
-    first = embedded.serve()
-    assert "another `pgengine serve` is using" in refusal(embedded.start("serve", "--port", free_port()))
-    assert healthy(first.url)
 
 
 def test_a_port_in_use_is_refused(embedded):

@@ -8,10 +8,11 @@ import redis
 import sqlalchemy as sa
 
 from pgengine_server.store import NotFound, checkpoints, jobs, tables, wakeups
+from pgengine_server.store.policy_cache import PolicyCache
 from tests.server.harness import SETUPS, deployment, running, wait_for
-from tests.server.runs import endless, history, outcome, spec, statuses, undisturbed
+from tests.server.runs import MODULES, endless, history, outcome, spec, statuses, undisturbed
 
-QUICK = {"checkpoint_seconds": 0.2, "turn_seconds": 0.2}
+QUICK = {"checkpoint_seconds": 0.2, "turn_seconds": 0.2, **MODULES}
 
 
 @pytest.fixture(scope="module", params=SETUPS)
@@ -52,6 +53,15 @@ def test_a_finished_job_goes_on_with_more_steps(shared):
     job = shared.finished(job_id)
     assert (job.status, job.steps) == ("succeeded", 2048)
     assert outcome(shared, job_id) == undisturbed(job)
+
+
+def test_the_policy_cache_keeps_the_most_recent_that_fit(shared):
+    saved = checkpoints.page(shared.db, shared.finished(shared.submit(spec())).id).checkpoints
+    for max_bytes in (1, 2**16):
+        cache = PolicyCache(shared.db, max_bytes)
+        assert [cache.load(each.id).info.step for each in saved] == [each.step for each in saved]
+        assert cache.peek(saved[0].id) is None
+        assert cache.peek(saved[-1].id) is cache.load(saved[-1].id)
 
 
 def test_doubled_messages_run_a_job_once(shared):
@@ -102,8 +112,8 @@ def test_ending_a_running_job_frees_its_warm_trainer(shared, end):
 
 
 def test_a_killed_worker_changes_nothing_and_a_stopped_one_loses_nothing(site):
-    worker = site.worker(checkpoint_seconds=1)
-    job_id = site.submit(endless())
+    worker = site.worker(checkpoint_seconds=0.7)
+    job_id = site.submit(endless(compiled=True))
     past_its_checkpoint(site, job_id)
     trainers = worker.descendants()
     worker.stop(signal.SIGKILL)
@@ -126,15 +136,17 @@ def test_a_killed_worker_changes_nothing_and_a_stopped_one_loses_nothing(site):
 
 def test_a_frozen_worker_is_fenced_off(database):
     site = database
-    frozen = site.worker(lease_seconds=1.5)
+    frozen = site.worker(lease_seconds=1.5, **MODULES)
     job_id = site.submit(endless())
     site.job(job_id, lambda job: job.policy_id)
-    site.worker()
-    with site.db.write():  # frozen inside a transaction, it would block all of SQLite
+    site.worker(**MODULES)
+    with site.db.write() as connection:  # not in mid-write, where it would block all of SQLite
+        jobs.find(connection, job_id, lock=True)
         frozen.send_signal(signal.SIGSTOP)
     wait_for(lambda: history(site, job_id, "rewind"))
     frozen.send_signal(signal.SIGCONT)
-    wait_for(lambda: "given to another worker" in frozen.output)
+    # If it froze waiting for that lock, PostgreSQL has ended its session.
+    wait_for(lambda: "given to another worker" in frozen.output or "database is unavailable" in frozen.output)
     site.job(job_id, lambda job: job.policy_id)
     job = paused(site, job_id)
     assert outcome(site, job_id) == undisturbed(job)
@@ -142,7 +154,7 @@ def test_a_frozen_worker_is_fenced_off(database):
 
 def test_a_task_that_outlives_the_visibility_timeout_runs_once(tmp_path):
     with deployment("redis", tmp_path, broker_visibility_seconds=1) as site:
-        site.worker(concurrency=2)
+        site.worker(concurrency=2, **MODULES)
         job_id = site.submit(endless())
         site.job(job_id, lambda job: job.status == "running")
         time.sleep(1.1)
@@ -163,7 +175,7 @@ def test_a_task_that_outlives_the_visibility_timeout_runs_once(tmp_path):
 
 
 def test_a_long_job_spans_several_tasks(embedded):
-    embedded.worker(task_seconds=0.3)
+    embedded.worker(task_seconds=0.3, **MODULES)
     job_id = embedded.submit(endless())
     embedded.job(job_id, lambda job: job.policy_id and statuses(embedded, job_id).count("running") >= 3)
     job = paused(embedded, job_id)

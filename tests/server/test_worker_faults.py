@@ -5,15 +5,14 @@ import pytest
 
 from pgengine.policy import Policy
 from pgengine_server.store import checkpoints, jobs
-from tests.server import faulty_envs
 from tests.server.harness import deployment, running, wait_for
-from tests.server.runs import spec, statuses
+from tests.server.runs import MODULES, spec, statuses
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     limits = {"hang_seconds": 2, "max_attempts": 2, "max_job_memory_bytes": 2**26, "checkpoint_seconds": 1000}
-    with deployment("embedded", tmp_path_factory.mktemp("faults"), env_modules=faulty_envs.__name__, **limits) as site:
+    with deployment("embedded", tmp_path_factory.mktemp("faults"), **MODULES, **limits) as site:
         site.worker()
         yield site
 
