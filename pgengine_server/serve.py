@@ -56,11 +56,11 @@ class Child:
 
 
 def run(settings: Settings, host: str = "127.0.0.1", port: int = 8000, workers: int = 1) -> None:
-    """Serve until SIGINT or SIGTERM. `workers` jobs train at a time."""
+    """Serve until SIGINT or SIGTERM. `workers` jobs train at a time; port 0 is any free one."""
     check_exposure(settings, host)
     wakeups.celery_app(settings)  # refuses a bad broker URL
     with _sole_server(settings), _stop_requests() as stop, contextlib.ExitStack() as stack:
-        address = _free_address(host, port)
+        address, port = _free_address(host, port)
         store.migrate(settings)
         _compile_kernels(settings, stop)
         if stop.is_set():
@@ -116,14 +116,14 @@ def _stop_requests() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def _free_address(host: str, port: int) -> str:
-    """The address at which this machine will reach the API."""
+def _free_address(host: str, port: int) -> tuple[str, int]:
+    """The address and port at which this machine will reach the API."""
     try:
         with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-            address: str = probe.getsockname()[0]
+            address, port = probe.getsockname()[:2]
     except OSError as error:
         raise StartupError(f"cannot listen on {host} port {port}: {error}. Choose another --host or --port") from None
-    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address), port
 
 
 def _compile_kernels(settings: Settings, stop: threading.Event) -> None:

@@ -99,7 +99,7 @@ class Deployment:
         return self.run(command, self.environment(**overrides))
 
     def serve(self, workers=1, **overrides):
-        process = self.start("serve", "--port", free_port(), "--workers", workers, **overrides)
+        process = self.start("serve", "--port", 0, "--workers", workers, **overrides)
         process.wait_until(lambda: "ready at " in process.output)
         process.url = process.output.partition("ready at ")[2].split()[0]
         return process
