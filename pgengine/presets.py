@@ -16,7 +16,7 @@ def _decaying(start: float) -> dict[str, Any]:
     return {"type": "linear", "start": start, "end": 0.0}
 
 
-_SMALL_PPO = {"n_envs": 8, "n_steps": 128, "batch_size": 256, "learning_rate": _decaying(2e-3)}
+_SMALL_PPO = {"n_envs": 8, "n_steps": 128, "batch_size": 256, "learning_rate": _decaying(1e-3)}
 _SMALL_SAC = {"net_arch": [64, 64], "batch_size": 128, "learning_rate": 2e-3, "buffer_size": 100_000}
 
 PRESETS: dict[tuple[str, str], Preset] = {
@@ -24,8 +24,8 @@ PRESETS: dict[tuple[str, str], Preset] = {
     ("CartPole-v1", "a2c"): _tuned(100_000, n_steps=16, learning_rate=_decaying(1e-3)),
     ("CartPole-v1", "trpo"): _tuned(50_000, n_envs=2, n_steps=512, batch_size=256),
     ("Acrobot-v1", "ppo"): _tuned(200_000, **_SMALL_PPO),
-    ("Pendulum-v1", "ppo"): _tuned(200_000, **_SMALL_PPO, gamma=0.95, gae_lambda=0.9),
-    ("Pendulum-v1", "sac"): _tuned(15_000, **_SMALL_SAC, gamma=0.98, tau=0.02),
+    ("Pendulum-v1", "ppo"): _tuned(200_000, **_SMALL_PPO | {"n_steps": 256}, gamma=0.95),
+    ("Pendulum-v1", "sac"): _tuned(10_000, **_SMALL_SAC, gamma=0.98, tau=0.02),
     ("MountainCar-v0", "ppo"): _tuned(1_000_000, n_envs=16, n_steps=16, n_epochs=4, gae_lambda=0.98),
     ("MountainCarContinuous-v0", "ppo"): _tuned(200_000, **_SMALL_PPO, gamma=0.999, log_std_init=0.0),
 }

@@ -1,0 +1,73 @@
+"""What the timings share: whatever is measured runs on one core, and whatever measures it on another."""
+
+import argparse
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from pgengine_client import Client
+
+HERE = Path(__file__).parent
+DRIVER_CORE, *_, MEASURED_CORE = sorted(os.sched_getaffinity(0))
+_PINNED = ["taskset", "-c", str(MEASURED_CORE)]
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+os.sched_setaffinity(0, {DRIVER_CORE})
+
+
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--peers", default=".venv-peers/bin/python", help="the Python that has the peers installed")
+    parser.add_argument("--rounds", type=int, default=3, help="interleaved rounds; the median is reported")
+    return parser
+
+
+def peer_figure(python: str, script: str, *arguments: object) -> float:
+    """The number that a script in peers/ prints last."""
+    command = [*_PINNED, python, str(HERE / "peers" / script), *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | _ONE_THREAD, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return float(done.stdout.split()[-1])
+
+
+@contextmanager
+def listening(*command: str, **environment: str) -> Iterator[str]:
+    """Runs the command with a free port as its last argument, and gives its URL once it answers."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    url, variables = f"http://127.0.0.1:{port}", os.environ | _ONE_THREAD | environment
+    with subprocess.Popen(
+        [*_PINNED, *command, str(port)], env=variables, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL
+    ) as process:
+        try:
+            while process.poll() is None:
+                with suppress(httpx.TransportError):
+                    httpx.get(url)
+                    break
+                time.sleep(0.1)
+            yield url
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def server(**environment: str) -> Iterator[Client]:
+    """A warm embedded server. The API, the workers and the database all share the measured core."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "pgengine_server", "serve", "--workers", "1", "--data-dir", folder, "--port"]
+        with listening(*command, **environment) as url, Client(url) as client:
+            client.train("CartPole-v1", "ppo")
+            yield client
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
