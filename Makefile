@@ -1,0 +1,41 @@
+# Each target sets up what it needs in $(VENV), at the versions in constraints.txt.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: run test lint pin
+
+# Options go in ARGS, as in: make run ARGS="--port 9000"
+run: $(VENV)/.run
+	$(BIN)/pgengine serve $(ARGS)
+
+# The kernels are compiled first, once, rather than by every test process at the same time.
+test: $(VENV)/.test
+	$(BIN)/python -c "import pgengine.trainer"
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Record the versions now in $(VENV). Build tags such as +cpu differ between machines, so they are left out.
+pin:
+	$(BIN)/python -m pip list --format freeze --exclude-editable --exclude pip | sed 's/+.*//' > constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'pgengine needs Python 3.11 or newer: set PYTHON')"
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) $$(grep '^torch==' constraints.txt)
+	$(INSTALL) --editable '.[torch]'
+	touch $@
+
+# Box2D has no wheel for some platforms; there, its tests are skipped.
+$(VENV)/.test: $(VENV)/.run
+	$(INSTALL) --editable '.[torch,dev,mujoco]'
+	-$(INSTALL) --only-binary :all: 'gymnasium[box2d]'
+	touch $@
