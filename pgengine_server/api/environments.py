@@ -29,15 +29,19 @@ class Environments:
         key = spec.model_dump_json()
         if key not in self._known:
             self._known[key] = asyncio.create_task(self._describe([spec]))
-        (outcome,) = await self._known[key]
-        if isinstance(outcome, InvalidInput):
+        try:
+            (outcome,) = await self._known[key]
+            if isinstance(outcome, InvalidInput):
+                raise outcome
+        except Exception:
             self._known.pop(key, None)
-            raise outcome
+            raise
         return outcome
 
     async def all(self) -> dict[str, Outcome]:
         """Every environment as registered. The first call builds each one."""
-        self._all = self._all or asyncio.create_task(self._describe_all())
+        if self._all is None or (self._all.done() and self._all.exception()):
+            self._all = asyncio.create_task(self._describe_all())
         return await self._all
 
     async def _describe_all(self) -> dict[str, Outcome]:

@@ -28,6 +28,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
             access_log=False,  # a line would cost more than the query that it records
             proxy_headers=False,
             server_header=False,
+            timeout_keep_alive=75,  # longer than clients keep a connection, so that none closes under a request
             timeout_graceful_shutdown=5,
         )
         Server(config).run()

@@ -45,9 +45,8 @@ def parse(source: bytes | str, origin: str) -> Any:
         if next(itertools.islice(json.JSONEncoder().iterencode(value), _MAX_BYTES, None), None):
             fail(f"{origin}: too large once its aliases are written out")
     except MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        reason = ", ".join(filter(None, (error.context, error.problem)))
-        fail(f"{origin}, line {mark.line + 1}, column {mark.column + 1}: {reason}")
+        mark = error.problem_mark
+        fail(f"{origin}, line {mark.line + 1}, column {mark.column + 1}: {error.problem}")
     except ReaderError as error:
         fail(f"{origin}, position {error.position + 1}: {error.reason} (save it as UTF-8 text)")
     except (YAMLError, TypeError, ValueError) as error:

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 Host = Annotated[str, typer.Option(help="The address to listen on; any but loopback needs PGENGINE_API_KEY.")]
-Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")]
 DataDir = Annotated[Path | None, typer.Option(help="By default PGENGINE_DATA_DIR, else ./pgengine-data.")]
 
 
@@ -39,7 +38,7 @@ def _settings(data_dir: Path | None) -> Iterator["Settings"]:
 @commands.command()
 def serve(
     host: Host = "127.0.0.1",
-    port: Port = 8000,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 is any free one.")] = 8000,
     workers: Annotated[int, typer.Option(min=1, max=1024, help="How many jobs train at once.")] = 1,
     data_dir: DataDir = None,
 ) -> None:
@@ -51,7 +50,11 @@ def serve(
 
 
 @commands.command()
-def api(host: Host = "127.0.0.1", port: Port = 8000, data_dir: DataDir = None) -> None:
+def api(
+    host: Host = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8000,
+    data_dir: DataDir = None,
+) -> None:
     """Run the API alone."""
     with _settings(data_dir) as settings:
         from pgengine_server.api import run
