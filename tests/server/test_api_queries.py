@@ -1,0 +1,117 @@
+"""Action queries, in the API process and on inference workers, in each set-up."""
+
+import json
+import math
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+
+from pgengine.policy import Policy
+from pgengine.query import Query, answer
+from tests.server.calls import OBSERVATION, TINY, connect, ok, problem, train
+from tests.server.harness import deployment, wait_for
+
+PENDULUM = TINY | {"environment": "Pendulum-v1", "total_steps": 64}
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
+    """Two APIs on one database: one answers itself, and for the other every policy is too large."""
+    with deployment("embedded", tmp_path_factory.mktemp("queries")) as site:
+        site.worker("training")
+        with connect(process := site.api()) as here, connect(site.api(max_api_policy_bytes=100)) as there:
+            yield SimpleNamespace(
+                process=process,
+                here=here,
+                there=there,
+                worker=site.worker("inference", 2),
+                cartpole=train(here),
+                pendulum=train(here, PENDULUM),
+            )
+
+
+def ask(http, job, query):
+    return http.post(f"/v1/policies/{job['id']}/act", content=json.dumps(query))
+
+
+def test_an_answer_describes_the_distribution(servers):
+    given = ok(ask(servers.here, servers.cartpole, {"observation": OBSERVATION, "deterministic": True}))
+    assert given.keys() == {"action", "log_prob", "probabilities", "deterministic", "policy_id"}
+    assert given["policy_id"] == servers.cartpole["policy_id"]
+    assert given["action"] == np.argmax(given["probabilities"])
+    assert math.exp(given["log_prob"]) == pytest.approx(max(given["probabilities"]), rel=1e-5)
+
+
+def test_both_ways_give_the_same_answers(servers):
+    rng = np.random.default_rng(0)
+    queries = [(servers.cartpole, {"observation": OBSERVATION, "action_mask": [0, 1], "seed": 1})]
+    for job, width in ((servers.cartpole, 4), (servers.pendulum, 3)):
+        for mode in ({"seed": 5}, {"deterministic": True}, {"deterministic": False, "seed": 2**63 - 1}):
+            queries.append((job, {"observation": rng.normal(size=width).tolist(), **mode}))
+            queries.append((job, {"observations": rng.normal(size=(50, width)).tolist(), **mode}))
+    queries.append((servers.cartpole, {"observations": rng.normal(size=(20_000, 4)).tolist(), "seed": 1}))
+    with ThreadPoolExecutor(8) as pool:
+        remote = list(pool.map(lambda query: ok(ask(servers.there, *query)), queries))
+    assert remote == [ok(ask(servers.here, *query)) for query in queries]
+    assert remote[0]["action"] == 1
+
+
+@pytest.mark.parametrize(
+    ("query", "field"),
+    [
+        ({}, "observation"),
+        ({"observation": [0, 0, 0]}, "observation"),
+        ({"observation": [0, 0, 0, math.nan]}, "observation"),
+        ({"observation": [0, 0, 0, 10**400]}, "observation"),
+        ({"observation": [0, 0, 0, "1"]}, "observation"),
+        ({"observation": json.loads("[" * 150 + "]" * 150)}, "observation"),
+        ({"observations": [OBSERVATION, [0, 0, 0, math.inf]]}, "observations.1"),
+        ({"observation": OBSERVATION, "action_mask": [0, 0]}, "action_mask"),
+        ({"observation": OBSERVATION, "determinstic": True}, "determinstic"),
+    ],
+)
+def test_both_ways_refuse_a_bad_query_by_field(servers, query, field):
+    for http in (servers.here, servers.there):
+        assert problem(ask(http, servers.cartpole, query), 422)["field"] == field
+
+
+def test_a_job_deleted_through_another_api_stops_answering(servers):
+    job = train(servers.here)
+    ok(ask(servers.here, job, {"observation": OBSERVATION}))
+    assert servers.there.delete(f"/v1/jobs/{job['id']}").status_code == 204
+    wait_for(lambda: ask(servers.here, job, {"observation": OBSERVATION}).status_code == 404)
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="needs the list of loaded libraries")
+def test_the_api_answers_without_torch(servers):
+    ok(ask(servers.here, servers.cartpole, {"observation": OBSERVATION}))
+    libraries = [region.path for region in psutil.Process(servers.process.pid).memory_maps()]
+    assert any("llvmlite" in path for path in libraries)
+    assert not any("libtorch" in path for path in libraries)
+
+
+def test_with_no_inference_worker_only_large_policies_are_unavailable(servers):
+    query = {"observation": OBSERVATION}
+    servers.worker.send_signal(signal.SIGSTOP)
+    try:
+        for _ in ("while it still seems alive", "once it is known to be silent"):
+            response = ask(servers.there, servers.cartpole, query)
+            assert "none is running" in problem(response, 503)["detail"]
+            assert response.headers["Retry-After"]
+        ok(ask(servers.here, servers.cartpole, query))
+    finally:
+        servers.worker.send_signal(signal.SIGCONT)
+    wait_for(lambda: ask(servers.there, servers.cartpole, query).status_code == 200)
+
+
+@pytest.mark.parametrize("setup", ["redis", "rabbitmq"])
+def test_a_scaled_server_trains_and_answers_on_workers_as_the_library_does(setup, tmp_path):
+    query = {"observations": [OBSERVATION] * 20, "deterministic": False, "seed": 1}
+    with deployment(setup, tmp_path, inference="worker") as site, connect(site.serve()) as http:
+        job = train(http)
+        policy = Policy.from_bytes(http.get(f"/v1/policies/{job['id']}/file").content)
+        assert ok(ask(http, job, query)) == answer(policy, Query(**query)) | {"policy_id": job["policy_id"]}
