@@ -2,10 +2,26 @@
 
 from typing import TYPE_CHECKING, Any
 
+import gymnasium
+
 if TYPE_CHECKING:
     from pgengine.library import Result, load, train
 
 __all__ = ["Result", "load", "train"]
+
+# Our own environments, with their time limits. Importing pgengine is all that plain Gymnasium needs to make them.
+for _name, _limit in {
+    "ShortCorridor": 1000,
+    "AliasedGridworld": 100,
+    "RockPaperScissors": None,
+    "Bandit": 1,
+    "AccessControl": None,
+    "LQR": 100,
+    "Arm6DOF": 100,
+    "FiniteMDP": None,
+}.items():
+    _id = f"pgengine/{_name}-v0"
+    gymnasium.register(_id, "pgengine.envs.textbook:TextbookEnv", max_episode_steps=_limit, kwargs={"name": _id})
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """Runs a policy in environments, and hands back what happened."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,24 +9,35 @@ from pgengine.envs.compiled import CompiledEnvs
 from pgengine.envs.vector import VectorEnv
 from pgengine.errors import Diverged
 from pgengine.kernels import experience
-from pgengine.kernels.compile import Matrix64, Stream
-from pgengine.kernels.experience import Rollout
+from pgengine.kernels.compile import Stream
+from pgengine.kernels.experience import LENGTH, RETURN, Rollout
+from pgengine.kernels.random import new_stream
 from pgengine.kernels.rollout import roll_out
 from pgengine.networks.on_kernels import KernelNetwork
 from pgengine.policy import Policy
 from pgengine.progress import tick
 from pgengine.state import State, Stateful
 
+_RECENT_EPISODES = 100
+
+
+class Plan(NamedTuple):
+    """The shape of a rollout."""
+
+    n_envs: int
+    n_steps: int
+    episodes: int = 0
+    """If not 0, there is one environment, and the rollout stops early once this many episodes have ended."""
+    adapt: bool = True
+    """Whether the policy's normaliser follows the observations."""
+
 
 class Collector(Stateful):
-    """With `learning`, the policy's normaliser follows the observations; without, the policy is left as it is."""
+    saved = ("envs", "stream", "running", "steps", "episodes", "recent", "totals")
 
-    saved = ("envs", "stream", "running")
-
-    def __init__(self, envs: VectorEnv, policy: Policy, n_steps: int, stream: Stream, learning: bool) -> None:
-        self.envs, self.policy, self.stream, self.learning = envs, policy, stream, learning
-        n_envs, width = envs.observations.shape
-        size, distribution = n_steps * n_envs, policy.distribution
+    def __init__(self, envs: VectorEnv, policy: Policy, plan: Plan, stream: Stream, gamma: float = 1.0) -> None:
+        self.envs, self.policy, self.plan, self.stream, self.gamma = envs, policy, plan, stream, gamma
+        size, width, distribution = plan.n_steps * plan.n_envs, envs.observations.shape[1], policy.distribution
         self.rollout = Rollout(
             observations=np.zeros((size, width)),
             features=np.zeros((size, policy.encoder.features), np.float32),
@@ -35,40 +47,74 @@ class Collector(Stateful):
             next_observations=np.zeros((size, width)),
             terminated=np.zeros(size, np.bool_),
             truncated=np.zeros(size, np.bool_),
+            discounts=np.zeros(size, np.float32),
+            following=envs.observations,
         )
-        self.running, self._ended = np.zeros((n_envs, 4)), np.zeros((size, 4))
-        outputs = np.zeros((n_envs, distribution.outputs), np.float32)
-        self._scratch = outputs, outputs.copy(), np.zeros((n_envs, distribution.width))
+        self.running, self._ended = np.zeros((plan.n_envs, experience.COLUMNS)), np.zeros((size, experience.COLUMNS))
+        self.ended = self._ended[:0]
+        """A row for each episode that ended in the last rollout."""
+        self.steps = self.episodes = 0
+        self.recent = np.zeros((_RECENT_EPISODES, 2))
+        self.totals = np.zeros(2)
+        """Steps and reward since the last `metrics`."""
+        outputs = np.zeros((plan.n_envs, distribution.outputs), np.float32)
+        self._scratch = outputs, outputs.copy(), np.zeros((plan.n_envs, distribution.width))
 
-    def collect(self, mode: int) -> tuple[Rollout, Matrix64]:
-        """The next steps, and a row for each episode that ended in them. The next call overwrites both."""
+    def collect(self, mode: int) -> Rollout:
+        """The next steps. The next call overwrites them."""
         envs, policy, r = self.envs, self.policy, self.rollout
         if isinstance(envs, CompiledEnvs) and isinstance(policy.actor, KernelNetwork):
             encoder, pi = policy.encoder, policy.distribution
-            roll_out(
-                envs.batch, encoder.encoding, self.learning and encoder.adaptive, policy.actor.dense,
-                pi.choices, pi.squashed, mode, self.stream, pi.decoding, *self._scratch, r,
+            rows = roll_out(
+                envs.batch, encoder.encoding, self.plan.adapt and encoder.adaptive, policy.actor.dense,
+                pi.choices, pi.squashed, mode, self.stream, pi.decoding, *self._scratch, self.plan.episodes, r,
             )  # fmt: skip
         else:
-            self._step_by_step(mode)
+            rows = self._step_by_step(mode)
+        if rows < len(r.rewards):
+            r = Rollout._make([*(array[:rows] for array in r[:-1]), r.following])
         tick()
-        fault = experience.first_fault(r)
-        if fault >= 0:
-            raise Diverged(experience.FAULTS[fault])
-        count = experience.finish_episodes(r.rewards, r.terminated, r.truncated, self.running, self._ended)
-        return r, self._ended[:count]
+        self.steps += rows
+        count = experience.account(r, self.gamma, self.running, self._ended, self.totals)
+        if count < 0:
+            raise Diverged(experience.FAULTS[~count])
+        self.ended = self._ended[:count]
+        if count:
+            self.episodes += count
+            self.recent = np.concatenate([self.recent, self.ended[:, RETURN : LENGTH + 1]])[-_RECENT_EPISODES:]
+        return r
+
+    def restart(self, seed: int, *purpose: int) -> None:
+        """Abandons the running episodes. All luck from here on depends on the arguments alone."""
+        self.envs.reset(seed, *purpose, 0)
+        self.stream[:], self.running[:] = new_stream(seed, *purpose, 1), 0
+
+    def metrics(self) -> dict[str, float]:
+        steps, reward = self.totals.tolist()
+        self.totals[:] = 0
+        metrics = {"rollout/reward_per_step": reward / steps}
+        if self.episodes:
+            mean_return, mean_length = self.recent[-self.episodes :].mean(axis=0)
+            metrics |= {"rollout/ep_rew_mean": mean_return, "rollout/ep_len_mean": mean_length}
+        return metrics
+
+    @property
+    def restored_exactly(self) -> bool:
+        return not self.envs.restarted
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.running[list(self.envs.restarted)] = 0
 
-    def _step_by_step(self, mode: int) -> None:
-        envs, policy, r = self.envs, self.policy, self.rollout
-        n_envs = len(self.running)
+    def close(self) -> None:
+        self.envs.close()
+
+    def _step_by_step(self, mode: int) -> int:
+        envs, policy, r, n_envs, episodes = self.envs, self.policy, self.rollout, self.plan.n_envs, 0
         for start in range(0, len(r.rewards), n_envs):
             now = slice(start, start + n_envs)
             r.observations[now] = envs.observations
-            if self.learning:
+            if self.plan.adapt:
                 policy.encoder.observe(envs.observations)
             features = r.features[now]
             policy.encoder.encode_into(envs.observations, features)
@@ -76,6 +122,11 @@ class Collector(Stateful):
             r.actions[now], r.log_probs[now] = actions, log_probs
             controls = policy.distribution.controls(actions)
             if not math.isfinite(sum(controls.ravel().tolist())):
-                return  # `first_fault` names the cause; a simulator must not be handed NaN
+                return now.stop  # `account` names the cause; a simulator must not be handed NaN
             envs.step(controls, r.next_observations[now], r.rewards[now], r.terminated[now], r.truncated[now])
             tick()
+            if self.plan.episodes and (r.terminated[start] or r.truncated[start]):
+                episodes += 1
+                if episodes == self.plan.episodes:
+                    return now.stop
+        return len(r.rewards)

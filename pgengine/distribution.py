@@ -1,11 +1,12 @@
 """A policy's distribution over one action space."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
 
 from pgengine.kernels import distributions, encoding
-from pgengine.kernels.compile import Matrix, Matrix64, Stream, Vector
+from pgengine.kernels.compile import Matrix, Matrix64, Stream, Vector, View64
 from pgengine.spaces import Space
 
 
@@ -46,7 +47,9 @@ class Distribution:
         centre = np.where(np.isfinite(low) == np.isfinite(high), centre, np.where(np.isfinite(low), low + 1, high - 1))
         sources = np.argsort(np.argsort(choices == 0, kind="stable"))  # discrete columns are drawn first
         self.decoding = encoding.Decoding(sources, np.column_stack([centre, radius, low, high]))
-        self.log_volume = float(np.log(radius[radius > 0]).sum())
+        self.scaling = centre[choices == 0], np.where(radius > 0, radius, 1.0)[choices == 0]
+        """The Gaussians' centres and radii."""
+        self.log_volume = float(np.log(self.scaling[1]).sum())
         """What a log-density loses on the way to the environment's units."""
 
     def sample(self, outputs: Matrix, mode: int, stream: Stream) -> Sample:
@@ -61,13 +64,35 @@ class Distribution:
         encoding.decode(self.decoding, actions, controls)
         return controls
 
+    def actions(self, controls: View64) -> Matrix:
+        """Rows of the action space as they would have been drawn."""
+        actions = np.empty(controls.shape, np.float32)
+        ranges = self.decoding.ranges
+        radius = np.where(ranges[:, encoding.RADIUS] > 0, ranges[:, encoding.RADIUS], 1.0)
+        actions[:, self.decoding.sources] = (controls - ranges[:, encoding.CENTRE]) / radius
+        return actions
+
     def likelihood(self, outputs: Matrix, actions: Matrix) -> Likelihood:
         n = len(outputs)
         if actions.shape != (n, self.width):
             raise ValueError(f"expected actions of shape {(n, self.width)}, got {actions.shape}")
         log_probs, entropies, scores = np.empty(n, np.float32), np.empty(n, np.float32), np.empty_like(outputs)
+        if self.squashed:
+            return self._squashed_likelihood(outputs, actions)
         distributions.evaluate(self.choices, outputs, actions, log_probs, entropies, scores)
         return Likelihood(outputs, log_probs, entropies, scores)
+
+    def _squashed_likelihood(self, outputs: Matrix, actions: Matrix) -> Likelihood:
+        """That of the Gaussian before the tanh, which has the same score. Its entropy and density stand as they are."""
+        held, edge = outputs.copy(), np.float32(1 - 2**-24)
+        held[:, self.gaussians :] = outputs[:, self.gaussians :].clip(
+            distributions.LOG_STD_MIN, distributions.LOG_STD_MAX
+        )
+        inner = copy.copy(self)
+        inner.squashed = False
+        likelihood = inner.likelihood(held, np.arctanh(actions.clip(-edge, edge)))
+        likelihood.scores[held != outputs] = 0
+        return likelihood
 
     def gradient(self, likelihood: Likelihood, weights: Vector, ent_coef: float = 0.0) -> Matrix:
         """The policy gradient at the outputs: the mean of wᵢ·∇log π(aᵢ|sᵢ) + ent_coef·∇entropy.

@@ -1,6 +1,6 @@
 """The ways in which the engine refuses or fails."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 
@@ -28,6 +28,10 @@ class InvalidInput(ValueError):
     @classmethod
     def of(cls, field: str, message: str, suggestion: str | None = None) -> Self:
         return cls(Problem(field, message, suggestion))
+
+    def within(self, parent: str) -> Self:
+        """The same problems, as seen from the object that holds their fields."""
+        return type(self)(*(replace(each, field=f"{parent}.{each.field}".rstrip(".")) for each in self.problems))
 
     def __str__(self) -> str:
         return "; ".join(map(str, self.problems))

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from pgengine.collector import Collector
+from pgengine.collector import Collector, Plan
 from pgengine.envs.catalogue import EnvironmentSpec, is_compiled, make_envs, time_limit
 from pgengine.errors import Diverged
 from pgengine.kernels.distributions import GREEDY, SAMPLE
 from pgengine.kernels.experience import CUT_SHORT, ENV, LENGTH, RETURN
 from pgengine.kernels.random import new_stream
+from pgengine.objective import Objective
 from pgengine.policy import Policy
 from pgengine.results import Evaluation
 
@@ -17,31 +18,36 @@ _STEPS_AT_ONCE = 20
 
 
 class Evaluator:
-    def __init__(self, environment: EnvironmentSpec, episodes: int, max_steps: int) -> None:
-        self.episodes = episodes
+    def __init__(self, environment: EnvironmentSpec, episodes: int, max_steps: int, objective: Objective) -> None:
+        self.episodes, self.objective = episodes, objective
         self.cutoff = None if time_limit(environment) else max_steps
         # Compiled episodes run side by side. Another simulator may be costly to build, so one plays them in turn.
-        self.width = episodes if is_compiled(environment.id) else 1
-        self.envs = make_envs(environment, self.width, time_limit(environment) or max_steps)
+        side_by_side = is_compiled(environment.id)
+        self.plan = Plan(episodes if side_by_side else 1, _STEPS_AT_ONCE, episodes=int(not side_by_side), adapt=False)
+        self.envs = make_envs(environment, self.plan.n_envs, time_limit(environment) or max_steps)
 
     def evaluate(self, policy: Policy, deterministic: bool, seed: int, *purpose: int) -> Evaluation:
         """The same seed and purpose give the same episodes."""
-        self.envs.reset(seed, *purpose, 0)
-        collector = Collector(self.envs, policy, _STEPS_AT_ONCE, new_stream(seed, *purpose, 1), learning=False)
+        objective = self.objective
+        collector = Collector(self.envs, policy, self.plan, new_stream(seed), objective.gamma)
+        collector.restart(seed, *purpose)
         # Each environment gives its first episodes: taking the first to finish overall would favour short ones.
-        owed = [self.episodes // self.width] * self.width
+        owed = [self.episodes // self.plan.n_envs] * self.plan.n_envs
         finished: list[list[float]] = []
         while len(finished) < self.episodes:
-            for episode in collector.collect(GREEDY if deterministic else SAMPLE)[1].tolist():
+            collector.collect(GREEDY if deterministic else SAMPLE)
+            for episode in collector.ended.tolist():
                 if owed[int(episode[ENV])]:
                     owed[int(episode[ENV])] -= 1
                     finished.append(episode)
         table = np.array(finished)
-        mean, std = float(table[:, RETURN].mean()), float(table[:, RETURN].std())
+        score, mean, std = objective.score(table), float(table[:, RETURN].mean()), float(table[:, RETURN].std())
         if not math.isfinite(mean + std):
             raise Diverged("evaluation's return")
         return Evaluation(
-            score=mean,
+            metric=objective.metric,
+            score=score,
+            average_value=score / (1 - objective.gamma) if objective.name == "average_value" else None,
             mean_return=mean,
             std_return=std,
             mean_length=float(table[:, LENGTH].mean()),
@@ -49,3 +55,6 @@ class Evaluator:
             deterministic=deterministic,
             cut_off=int(table[table[:, LENGTH] == self.cutoff, CUT_SHORT].sum()),
         )
+
+    def close(self) -> None:
+        self.envs.close()

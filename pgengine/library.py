@@ -27,6 +27,7 @@ class Result(NamedTuple):
 def make_spec(environment: str | dict[str, Any], algorithm: str, **fields: Any) -> TrainSpec:
     """Checks and completes a job. The arguments are the fields of `POST /v1/jobs`."""
     request = parse_request({"environment": environment, "algorithm": algorithm, **fields})
+    assert request.environment
     return resolve(request, describe(request.environment), psutil.virtual_memory().total)
 
 

@@ -26,7 +26,7 @@ from pgengine.validation import Model, validate
 
 class PolicyInfo(Model):
     algorithm: str
-    environment: str
+    environment: str | None
     step: NonNegativeInt = 0
     observation_space: Space
     action_space: Space

@@ -8,8 +8,8 @@ class Preset(NamedTuple):
     hyperparameters: dict[str, Any]
 
 
-def _tuned(total_steps: int, **hyperparameters: Any) -> Preset:
-    return Preset(total_steps, hyperparameters)
+def _tuned(total_steps: int, *shared: dict[str, Any], **hyperparameters: Any) -> Preset:
+    return Preset(total_steps, {name: value for part in (*shared, hyperparameters) for name, value in part.items()})
 
 
 def _decaying(start: float) -> dict[str, Any]:
@@ -18,19 +18,71 @@ def _decaying(start: float) -> dict[str, Any]:
 
 _SMALL_PPO = {"n_envs": 8, "n_steps": 128, "batch_size": 256, "learning_rate": _decaying(1e-3)}
 _SMALL_SAC = {"net_arch": [64, 64], "batch_size": 128, "learning_rate": 2e-3, "buffer_size": 100_000}
+_TABLE = {"net_arch": "tabular", "norm_reward": False, "normalize_advantage": False}
+# The best policy is stochastic and the value is flat around it, so only a quiet gradient finds it.
+_CORRIDOR = _TABLE | {"gamma": 1, "n_envs": 256, "optimizer": "sgd", "learning_rate": _decaying(0.006)}
+_GRIDWORLD = _TABLE | {"gamma": 1, "n_envs": 64, "max_grad_norm": 1, "learning_rate": _decaying(0.05)}
+# The entropy bonus keeps the cycles from reaching the corners, where a softmax stalls.
+_GAME = _TABLE | {"gamma": 0, "n_envs": 1, "n_steps": 32, "learning_rate": 0.03, "ent_coef": 0.02}
+_GAME |= {"policy_averaging": True, "optimizer": "adam"}
+_QUEUE = {"net_arch": "tabular", "objective": "average_reward", "gae_lambda": 0.5, "learning_rate": _decaying(0.03)}
+# Raw advantages under a fading entropy bonus: soft policy iteration, which tries every action for long enough.
+_TOY_TEXT = _TABLE | _SMALL_PPO | {"n_epochs": 4, "gae_lambda": 0, "learning_rate": 0.1, "ent_coef": _decaying(1)}
 
-PRESETS: dict[tuple[str, str], Preset] = {
-    ("CartPole-v1", "ppo"): _tuned(50_000, **_SMALL_PPO),
-    ("CartPole-v1", "a2c"): _tuned(100_000, n_steps=16, learning_rate=_decaying(1e-3)),
-    ("CartPole-v1", "trpo"): _tuned(50_000, n_envs=2, n_steps=512, batch_size=256),
-    ("Acrobot-v1", "ppo"): _tuned(200_000, **_SMALL_PPO),
-    ("Pendulum-v1", "ppo"): _tuned(200_000, **_SMALL_PPO | {"n_steps": 256}, gamma=0.95),
-    ("Pendulum-v1", "sac"): _tuned(10_000, **_SMALL_SAC, gamma=0.98, tau=0.02),
-    ("MountainCar-v0", "ppo"): _tuned(1_000_000, n_envs=16, n_steps=16, n_epochs=4, gae_lambda=0.98),
-    ("MountainCarContinuous-v0", "ppo"): _tuned(200_000, **_SMALL_PPO, gamma=0.999, log_std_init=0.0),
+_BY_ENVIRONMENT = {
+    "CartPole-v1": {
+        "ppo": _tuned(50_000, _SMALL_PPO),
+        "a2c": _tuned(100_000, n_steps=16, learning_rate=_decaying(1e-3)),
+        "trpo": _tuned(50_000, n_envs=2, n_steps=512, batch_size=256),
+        "reinforce": _tuned(300_000),
+        "reinforce_baseline": _tuned(200_000),
+        "actor_critic": _tuned(200_000),
+        "finite_difference": _tuned(300_000),
+    },
+    "Acrobot-v1": {"ppo": _tuned(200_000, _SMALL_PPO)},
+    "Pendulum-v1": {
+        "ppo": _tuned(200_000, _SMALL_PPO, n_steps=256, gamma=0.95, norm_obs=False, learning_rate=_decaying(2e-3)),
+        "sac": _tuned(10_000, _SMALL_SAC, gamma=0.98, tau=0.02),
+    },
+    "MountainCar-v0": {"ppo": _tuned(1_000_000, n_envs=16, n_steps=16, n_epochs=4, gae_lambda=0.98)},
+    "MountainCarContinuous-v0": {"ppo": _tuned(200_000, _SMALL_PPO, gamma=0.999, log_std_init=0.0)},
+    "FrozenLake-v1": {
+        "ppo": _tuned(
+            500_000, _TOY_TEXT, n_steps=256, gae_lambda=0.3, learning_rate=_decaying(0.03), ent_coef=_decaying(0.005)
+        )
+    },
+    "CliffWalking-v1": {"ppo": _tuned(300_000, _TOY_TEXT)},
+    "Taxi-v4": {"ppo": _tuned(1_000_000, _TOY_TEXT, n_envs=16, batch_size=512)},
+    "pgengine/ShortCorridor-v0": {
+        "reinforce": _tuned(4_000_000, _CORRIDOR, baseline="mean"),
+        "reinforce_baseline": _tuned(4_000_000, _CORRIDOR, critic_learning_rate=0.03),
+    },
+    "pgengine/AliasedGridworld-v0": {
+        "reinforce": _tuned(1_000_000, _GRIDWORLD, baseline="mean"),
+        "reinforce_baseline": _tuned(1_000_000, _GRIDWORLD, critic_learning_rate=0.1),
+    },
+    "pgengine/RockPaperScissors-v0": {
+        "reinforce": _tuned(600_000, _GAME),
+        "reinforce_baseline": _tuned(600_000, _GAME),
+        "actor_critic": _tuned(600_000, _GAME),
+        "a2c": _tuned(600_000, _GAME),
+        "ppo": _tuned(600_000, _GAME, n_epochs=1),
+    },
+    "pgengine/AccessControl-v0": {
+        "actor_critic": _tuned(2_000_000, _QUEUE, critic_learning_rate=0.02),
+        "a2c": _tuned(2_000_000, _QUEUE, n_steps=32, optimizer="adam"),
+        "ppo": _tuned(1_000_000, _SMALL_PPO, _QUEUE, n_epochs=2),
+    },
+    "pgengine/LQR-v0": {
+        "finite_difference": _tuned(
+            1_000_000, gamma=1, n_envs=2, epsilon=0.01, norm_obs=False, max_grad_norm=1, learning_rate=_decaying(0.05)
+        )
+    },
+    "pgengine/Arm6DOF-v0": {"ppo": _tuned(500_000, _SMALL_PPO, n_envs=16, n_epochs=8, gamma=0.95)},
 }
+PRESETS = {(environment, name): tuned for environment, row in _BY_ENVIRONMENT.items() for name, tuned in row.items()}
 
 
-def preset(environment_id: str, algorithm_id: str) -> Preset:
+def preset(environment_id: str | None, algorithm_id: str) -> Preset:
     """The tuned settings for the pair, or none, which leaves the algorithm's defaults."""
-    return PRESETS.get((environment_id, algorithm_id), Preset(100_000, {}))
+    return PRESETS.get((environment_id or "", algorithm_id), Preset(100_000, {}))

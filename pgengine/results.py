@@ -13,17 +13,23 @@ class Point(NamedTuple):
     value: float | None
 
 
-class Evaluation(Model):
-    """A policy's result on episodes that it did not train on."""
+Metric = Literal["return", "discounted_return", "reward_per_step", "log_likelihood"]
 
-    metric: Literal["return"] = "return"
-    """What `score` measures."""
+
+class Evaluation(Model):
+    """A policy's result on episodes, or rows of a dataset, that it did not train on."""
+
+    metric: Metric
+    """What `score` measures: the job's own objective."""
     score: float
-    mean_return: float
-    std_return: float
-    mean_length: float
+    average_value: float | None = None
+    """For that objective alone: the reward per step over 1 − γ."""
+    mean_return: float | None = None
+    """Null, as are the next two, if the job has no environment."""
+    std_return: float | None = None
+    mean_length: float | None = None
     episodes: int
     deterministic: bool
     """Whether actions were greedy rather than sampled."""
-    cut_off: int
+    cut_off: int = 0
     """Episodes stopped by `eval_max_steps` because the environment has no time limit of its own."""

@@ -1,36 +1,40 @@
 """From a request, which may leave things out, to the full and checked description of a training run."""
 
 import importlib.util
-import secrets
+from collections import Counter
 from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field, create_model
 
+from pgengine import warm_start
 from pgengine.algorithms import ALGORITHMS
-from pgengine.algorithms.base import Task
+from pgengine.algorithms.base import Algorithm, H, Task
 from pgengine.algorithms.hyperparameters import Hyperparameters
 from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
 from pgengine.errors import InvalidInput, Problem
+from pgengine.policy import PolicyInfo
 from pgengine.presets import preset
+from pgengine.request import Request, check_memory
 from pgengine.schedule import Linear
 from pgengine.spaces import Space
-from pgengine.validation import Model, Seed, Steps, nearest, validate, whole
+from pgengine.validation import Model, Steps, nearest, validate, whole
 
 # A Gymnasium environment cannot say what it needs. Toy ones take less than this, and MuJoCo's about this.
 _BYTES_PER_ENV = 2**21
 
 
-class TrainRequest(Model):
+class TrainRequest(Request):
     kind: Literal["train"] = "train"
-    name: str | None = Field(default=None, max_length=200, pattern=r"^[^\x00]*$")
-    """A label for people."""
-    environment: EnvironmentSpec
+    environment: EnvironmentSpec | None = None
+    """Required, except by mle, which only evaluates in it."""
+    dataset: str | None = Field(default=None, max_length=200)
+    """For mle: the id of the demonstrations."""
+    init_from: str | None = Field(default=None, max_length=200)
+    """A policy to start from: a checkpoint's id, or a job's for its best. Its network's shape comes with it."""
     algorithm: str
     hyperparameters: Hyperparameters = Hyperparameters()
     total_steps: Steps | None = None
     """Transitions over all environments, rounded up to whole rollouts; by default the preset's, else 100,000."""
-    seed: Seed | None = None
-    """Drawn at random, and shown in the job, if left out."""
     eval_freq: Steps | None = None
     """Steps between evaluated checkpoints; by default a tenth of `total_steps`."""
     log_freq: Steps | None = None
@@ -56,7 +60,9 @@ REQUESTS: dict[str, type[TrainRequest]] = {
 class TrainSpec(Model):
     """Everything that decides a run's result."""
 
-    environment: EnvironmentSpec
+    environment: EnvironmentSpec | None
+    dataset: str | None
+    init_from: str | None
     algorithm: str
     hyperparameters: dict[str, Any]
     total_steps: int
@@ -67,10 +73,17 @@ class TrainSpec(Model):
     eval_max_steps: int
     observation_space: Space
     action_space: Space
+    time_limit: int | None
+    """Of an episode in training."""
 
     @property
     def task(self) -> Task:
-        return Task(self.environment.id, self.observation_space, self.action_space)
+        return Task(
+            self.environment.id if self.environment else None,
+            self.observation_space,
+            self.action_space,
+            self.time_limit,
+        )
 
 
 def parse_request(data: object) -> TrainRequest:
@@ -78,7 +91,7 @@ def parse_request(data: object) -> TrainRequest:
         raise InvalidInput.of("", "expected an object with an environment and an algorithm")
     name = data.get("algorithm")
     if isinstance(name, str) and name in REQUESTS:
-        return validate(REQUESTS[name], data)
+        return _with_its_source(validate(REQUESTS[name], data))
     choices = f"choose from {', '.join(REQUESTS)}"
     if isinstance(name, str):
         raise InvalidInput.of("algorithm", f"unknown algorithm; {choices}", nearest(name, REQUESTS))
@@ -86,46 +99,79 @@ def parse_request(data: object) -> TrainRequest:
     raise InvalidInput(*(misspelt if "algorithm" not in data else []), Problem("algorithm", f"required; {choices}"))
 
 
-def resolve(request: TrainRequest, info: EnvironmentInfo, max_memory_bytes: int) -> TrainSpec:
-    """Fills in what the request leaves out, and refuses what can be known to fail."""
-    algorithm, spaces = ALGORITHMS[request.algorithm], (info.observation_space, info.action_space)
-    if reason := algorithm.misfit(*spaces):
-        fitting = ", ".join(name for name, other in ALGORITHMS.items() if not other.misfit(*spaces))
-        raise InvalidInput.of("algorithm", f"{reason}, which {info.id} does not have; these would work: {fitting}")
+def _with_its_source(request: TrainRequest) -> TrainRequest:
+    if not ALGORITHMS[request.algorithm].imitates:
+        if request.dataset is not None:
+            raise InvalidInput.of("dataset", f"{request.algorithm} learns from rewards; to imitate a dataset, use mle")
+        if request.environment is None:
+            raise InvalidInput.of("environment", "required")
+    elif request.dataset is None:
+        raise InvalidInput.of("dataset", f"required: {request.algorithm} learns from demonstrations")
+    return request
 
-    tuned = preset(info.id, request.algorithm)
+
+def resolve(
+    request: TrainRequest,
+    source: EnvironmentInfo | tuple[Space, Space],
+    max_memory_bytes: int,
+    start: PolicyInfo | None = None,
+) -> TrainSpec:
+    """Fills in what the request leaves out, and refuses what can be known to fail.
+
+    `source` describes its environment or, if it has none, its dataset's two spaces; `start` describes its `init_from`.
+    """
+    algorithm = ALGORITHMS[request.algorithm]
+    if isinstance(source, EnvironmentInfo):
+        task = Task(source.id, source.observation_space, source.action_space, source.max_episode_steps)
+    else:
+        task = Task(None, *source, None)
+    if reason := algorithm.misfit(*task[1:3]):
+        fitting = [name for name, other in ALGORITHMS.items() if not (other.imitates or other.misfit(*task[1:3]))]
+        message = f"{reason}, which {task.environment} does not have; these would work: {', '.join(fitting)}"
+        raise InvalidInput.of("algorithm", message)
+
+    tuned = preset(task.environment, request.algorithm)
     total_steps = request.total_steps or tuned.total_steps
-    given = request.hyperparameters
-    hp = validate(
-        algorithm.Hyperparameters,
-        tuned.hyperparameters | {name: getattr(given, name) for name in given.model_fields_set},
-    )
-    open_ended = {name: value for name, value in hp if isinstance(value, Linear) and value.steps is None}
-    hp = hp.model_copy(
-        update={name: value.model_copy(update={"steps": total_steps}) for name, value in open_ended.items()}
-    )
-    if hp.on_torch and importlib.util.find_spec("torch") is None:
-        field = "hyperparameters.backend" if hp.device == "cpu" else "hyperparameters.device"
-        raise InvalidInput.of(field, "needs pgengine's 'torch' extra, which is not installed")
-
-    memory = algorithm.memory(hp, Task(info.id, *spaces)) | {
-        "n_envs": 0 if info.compiled else hp.n_envs * _BYTES_PER_ENV
-    }
-    if sum(memory.values()) > max_memory_bytes:
-        needed = f"the job would need about {sum(memory.values()) / 2**30:,.1f} GiB of memory"
-        field = f"hyperparameters.{max(memory, key=memory.__getitem__)}"
-        raise InvalidInput.of(field, f"too large: {needed}, and the limit is {max_memory_bytes / 2**30:,.1f} GiB")
+    underlying = tuned.hyperparameters | (warm_start.inherited(start) if start else {})
+    hp = _complete(algorithm, underlying, request.hyperparameters, total_steps)
+    task = task._replace(time_limit=task.time_limit or hp.maximised.horizon)
+    algorithm.check(hp, task)
+    if start:
+        warm_start.check(start, hp, algorithm.architecture(hp, task)["actor"], task)
+    memory = Counter(algorithm.memory(hp, task))
+    if isinstance(source, EnvironmentInfo) and not source.compiled:
+        memory["n_envs"] += algorithm.plan(hp, task).n_envs * _BYTES_PER_ENV
+    check_memory({f"hyperparameters.{name}": size for name, size in memory.items()}, max_memory_bytes)
 
     return TrainSpec(
         environment=request.environment,
+        dataset=request.dataset,
+        init_from=request.init_from,
         algorithm=request.algorithm,
         hyperparameters=hp.model_dump(mode="json"),
         total_steps=total_steps,
-        seed=secrets.randbelow(2**31) if request.seed is None else request.seed,
+        seed=request.seed_or_random(),
         eval_freq=request.eval_freq or -(-total_steps // 10),
         log_freq=request.log_freq or -(-total_steps // 100),
         n_eval_episodes=request.n_eval_episodes,
         eval_max_steps=request.eval_max_steps,
-        observation_space=info.observation_space,
-        action_space=info.action_space,
+        observation_space=task.observation_space,
+        action_space=task.action_space,
+        time_limit=task.time_limit,
+    )
+
+
+def _complete(algorithm: type[Algorithm[H]], underlying: dict[str, Any], given: Hyperparameters, total_steps: int) -> H:
+    try:
+        hp = validate(
+            algorithm.Hyperparameters, underlying | {name: getattr(given, name) for name in given.model_fields_set}
+        )
+    except InvalidInput as error:
+        raise error.within("hyperparameters") from None
+    if hp.on_torch and importlib.util.find_spec("torch") is None:
+        field = "hyperparameters.backend" if hp.device == "cpu" else "hyperparameters.device"
+        raise InvalidInput.of(field, "needs pgengine's 'torch' extra, which is not installed")
+    open_ended = {name: value for name, value in hp if isinstance(value, Linear) and value.steps is None}
+    return hp.model_copy(
+        update={name: value.model_copy(update={"steps": total_steps}) for name, value in open_ended.items()}
     )

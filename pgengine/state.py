@@ -17,7 +17,8 @@ def section(prefix: str, state: State) -> State:
 
 
 class Stateful:
-    """Its state is the attributes that it and its bases list in `saved`: arrays, numbers and other Stateful objects.
+    """Its state is the attributes that it and its bases list in `saved`: arrays, numbers, and other Stateful objects,
+    alone or in a dict. None is passed over.
 
     The names are part of the checkpoint format.
     """
@@ -40,4 +41,9 @@ class Stateful:
                 setattr(self, name, state[name].item())
 
     def _saved_attributes(self) -> list[tuple[str, Any]]:
-        return [(name, getattr(self, name)) for base in type(self).__mro__ for name in vars(base).get("saved", ())]
+        names = [name for base in type(self).__mro__ for name in vars(base).get("saved", ())]
+        found = [(name, getattr(self, name)) for name in names]
+        inner = [
+            (f"{name}.{key}", item) for name, group in found if isinstance(group, dict) for key, item in group.items()
+        ]
+        return [(name, value) for name, value in found + inner if not isinstance(value, dict | None)]

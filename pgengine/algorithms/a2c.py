@@ -2,7 +2,7 @@
 
 from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.hyperparameters import Coefficient, with_defaults
-from pgengine.algorithms.on_policy import Batch, OnPolicy, OnPolicyHyperparameters
+from pgengine.algorithms.on_policy import Batch, GaeHyperparameters, OnPolicy
 from pgengine.schedule import Schedule, value_at
 
 
@@ -15,7 +15,7 @@ from pgengine.schedule import Schedule, value_at
     learning_rate=7e-4,
     max_grad_norm=0.5,
 )
-class A2CHyperparameters(OnPolicyHyperparameters):
+class A2CHyperparameters(GaeHyperparameters):
     ent_coef: Schedule = 0.0
     """The weight of the entropy bonus."""
     vf_coef: Coefficient = 0.5
@@ -26,10 +26,11 @@ class A2C(OnPolicy[A2CHyperparameters]):
     id = "a2c"
     title = "Advantage actor-critic"
     Hyperparameters = A2CHyperparameters
+    joint = ("actor", "critic")
 
     def improve(self, batch: Batch, steps: int, rate: float, report: bool) -> Metrics:
         pi = self.distribution.likelihood(self.actor.forward(batch.features), batch.actions)
-        weights = self.advantages(batch)
+        weights = self.weigh(batch, batch.advantages)
         self.actor.backward(self.distribution.gradient(pi, weights, value_at(self.hp.ent_coef, steps)))
         errors = self.critic_gradient(batch, self.hp.vf_coef)
         norm = self.optimizer.step(rate)

@@ -1,13 +1,14 @@
 """What the trainer needs of an algorithm."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from pgengine.algorithms.hyperparameters import Hyperparameters
+from pgengine.collector import Plan
+from pgengine.errors import InvalidInput
 from pgengine.kernels.distributions import SAMPLE
-from pgengine.kernels.experience import Rollout
 from pgengine.kernels.random import new_stream
 from pgengine.networks.interface import Backend
 from pgengine.networks.mlp import Mlp
@@ -24,17 +25,20 @@ Metrics = dict[str, float]
 
 
 class Task(NamedTuple):
-    environment: str
+    environment: str | None
     observation_space: Space
     action_space: Space
+    time_limit: int | None
 
 
 class Algorithm(Stateful, ABC, Generic[H]):
-    """Learns from rollouts. All gradients are of an objective to maximise."""
+    """Collects, then updates. All gradients are of an objective to maximise."""
 
     id: ClassVar[str]
     title: ClassVar[str]
     Hyperparameters: type[H]
+    imitates: ClassVar[bool] = False
+    """Whether it learns from a dataset's actions rather than from an environment's rewards."""
     saved: ClassVar[tuple[str, ...]] = ("policy", "stream")
     policy: Policy
 
@@ -54,51 +58,67 @@ class Algorithm(Stateful, ABC, Generic[H]):
         return None
 
     @classmethod
+    def check(cls, hp: H, task: Task) -> None:
+        """Refuses hyperparameters that do not fit the task."""
+        if hp.net_arch == "tabular" and task.observation_space.type != "discrete":
+            raise InvalidInput.of("hyperparameters.net_arch", "a table needs a discrete observation; try 'linear'")
+
+    @classmethod
     @abstractmethod
     def architecture(cls, hp: H, task: Task) -> dict[str, Mlp]:
         """Its networks by name, one of them "actor"."""
 
     @classmethod
     @abstractmethod
-    def rollout_steps(cls, hp: H) -> int:
-        """Steps of each environment between updates."""
+    def plan(cls, hp: H, task: Task) -> Plan:
+        """What to collect between updates."""
 
     @classmethod
-    @abstractmethod
     def memory(cls, hp: H, task: Task) -> dict[str, int]:
         """About how many bytes it needs, by the hyperparameter that is most to blame for them."""
+        plan, mlps = cls.plan(hp, task), cls.architecture(hp, task).values()
+        return {
+            "net_arch": sum(64 * mlp.size for mlp in mlps),  # with gradients, optimisers and checkpoints
+            "n_envs" if plan.episodes else "n_steps": plan.n_envs * plan.n_steps * cls._bytes_per_row(hp, task),
+        }
+
+    def collect(self, collector: Any) -> Any:
+        """The experience for one update."""
+        return collector.collect(SAMPLE)
 
     @abstractmethod
-    def update(self, rollout: Rollout, steps: int, report: bool) -> Metrics:
-        """Learns from the rollout that brought the count to `steps`. Metrics cost time: give them if `report`."""
+    def update(self, experience: Any, /, steps: int, report: bool) -> Metrics:
+        """Learns from what brought the count to `steps`. Metrics cost time: give them if `report`."""
 
-    def exploration(self, steps: int) -> int:
-        """How the next rollout draws its actions."""
-        return SAMPLE
+    def published(self) -> Policy:
+        """The policy to evaluate and serve."""
+        return self.policy
 
-    def _weights(self, *names: str, head_gains: dict[str, float] | None = None, log_std: float = 0.0) -> Weights:
+    def _weights(self, *names: str, head_gains: dict[str, float] | None = None) -> Weights:
         """Freshly initialised networks that are optimised together; orthogonally, if `head_gains` is given."""
         weights = Weights(self.backend, **{name: self.mlps[name] for name in names})
         state: State = {}
         for name in names:
             gain = head_gains[name] if head_gains else None
-            state |= prefixed(name, self.mlps[name].initial_weights(self._initialiser, gain, log_std))
+            state |= prefixed(name, self.mlps[name].initial_weights(self._initialiser, gain))
         weights.load_state_dict(state)
         return weights
 
     def _policy(self, weights: Weights, squashed: bool) -> Policy:
-        clip = self.hp.clip_obs if self.hp.norm_obs else None
         info = PolicyInfo(
-            algorithm=self.id, **self.task._asdict(), network=self.mlps["actor"], clip_obs=clip, squashed=squashed
+            algorithm=self.id,
+            environment=self.task.environment,
+            observation_space=self.task.observation_space,
+            action_space=self.task.action_space,
+            network=self.mlps["actor"],
+            clip_obs=self.hp.clip_obs if self.hp.norm_obs else None,
+            squashed=squashed,
         )
         return Policy(info, weights)
 
     @classmethod
-    def _footprint(cls, hp: H, task: Task) -> tuple[int, int, int]:
-        """Bytes for the networks with their optimisers and checkpoints, per row of a batch, and per step collected."""
-        mlps = cls.architecture(hp, task).values()
-        row = sum(16 * (mlp.inputs + mlp.outputs + mlp.constants) + 8 * sum(mlp.hidden) for mlp in mlps)
-        step = 16 * task.observation_space.width + 12 * (
-            feature_count(task.observation_space) + task.action_space.width
-        )
-        return sum(64 * mlp.size for mlp in mlps), row, step + 100
+    def _bytes_per_row(cls, hp: H, task: Task) -> int:
+        """For one transition, collected and put through the networks."""
+        mlps, observations = cls.architecture(hp, task).values(), task.observation_space
+        networks = sum(16 * (mlp.inputs + mlp.outputs + mlp.constants) + 8 * sum(mlp.hidden) for mlp in mlps)
+        return networks + 16 * observations.width + 12 * (feature_count(observations) + task.action_space.width) + 120

@@ -6,12 +6,14 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import AliasChoices, Discriminator, Field, Tag, ValidationInfo, field_validator
 
-from pgengine.networks.mlp import Activation
+from pgengine.networks.mlp import Activation, Mlp
 from pgengine.networks.optimizer import Method
+from pgengine.objective import Name, Objective
 from pgengine.schedule import Schedule
 from pgengine.validation import Model, real, whole
 
 Count = Annotated[int, whole(1, 10**9)]
+Copies = Annotated[int, whole(1, 65_536)]
 Repeats = Annotated[int, whole(1, 10**5)]
 Fraction = Annotated[float, real(ge=0, le=1)]
 Positive = Annotated[float, real(gt=0, le=1e12)]
@@ -28,16 +30,22 @@ class SeparateWidths(Model):
 
 
 NetArch = Annotated[
-    Annotated[Widths, Tag("<shared>")] | Annotated[SeparateWidths, Tag("<separate>")],
-    Discriminator(lambda value: "<separate>" if isinstance(value, dict | SeparateWidths) else "<shared>"),
+    Annotated[Widths, Tag("<shared>")]
+    | Annotated[SeparateWidths, Tag("<separate>")]
+    | Annotated[Literal["linear", "tabular"], Tag("<named>")],
+    Discriminator(
+        lambda value: (
+            "<named>"
+            if isinstance(value, str)
+            else "<separate>"
+            if isinstance(value, dict | SeparateWidths)
+            else "<shared>"
+        )
+    ),
 ]
 
 
 class Hyperparameters(Model):
-    n_envs: Annotated[int, whole(1, 65_536)] = 1
-    """Copies of the environment that are stepped together."""
-    gamma: Fraction = 0.99
-    """The discount factor."""
     learning_rate: Schedule = 3e-4
     """The optimiser's step size."""
     optimizer: Method = "adam"
@@ -45,15 +53,13 @@ class Hyperparameters(Model):
     max_grad_norm: Positive | None = None
     """A longer gradient is scaled down to this norm; null for no clipping."""
     net_arch: NetArch = (64, 64)
-    """The widths of the hidden layers; [] is linear. The actor and the critic share no weights."""
+    """The widths of the hidden layers, or linear, or tabular. The actor and the critic share no weights."""
     activation_fn: Activation = "tanh"
     """The hidden layers' nonlinearity."""
     norm_obs: bool = True
     """Standardise observations by their running mean and deviation, which become part of the policy."""
     clip_obs: Positive = 10.0
     """The limit on a standardised observation, in standard deviations."""
-    norm_reward: bool = True
-    """Scale rewards for learning by their running size. Curves and evaluations stay in the environment's units."""
     device: Literal["cpu", "cuda"] = "cpu"
     """Where networks run; cuda needs torch."""
     backend: Literal["auto", "kernels", "torch"] = "auto"
@@ -71,12 +77,36 @@ class Hyperparameters(Model):
         return self.backend == "torch" or self.device != "cpu"
 
     @property
-    def actor_widths(self) -> tuple[int, ...]:
-        return self.net_arch.pi if isinstance(self.net_arch, SeparateWidths) else self.net_arch
+    def maximised(self) -> Objective:
+        return Objective()
+
+    def mlp(self, role: Literal["pi", "vf"], inputs: int, outputs: int, constants: int = 0) -> Mlp:
+        arch = getattr(self.net_arch, role, self.net_arch)
+        hidden = () if isinstance(arch, str) else arch
+        shape = {"inputs": inputs, "hidden": hidden, "outputs": outputs, "constants": constants}
+        return Mlp.model_validate(shape | {"activation": self.activation_fn, "bias": arch != "tabular"})
+
+
+class ObjectiveHyperparameters(Hyperparameters):
+    n_envs: Copies = 1
+    """Copies of the environment that are stepped together; for methods that wait for whole episodes, how many."""
+    gamma: Fraction = 0.99
+    """The discount factor."""
+    objective: Name = "discounted"
+    """discounted: returns are discounted and every step counts alike, as in other libraries. start_value: step t also
+    counts γᵗ, which gives the true gradient of the discounted return. average_reward: the long-run reward per step.
+    average_value: the same update, also reported over 1 − γ."""
+
+    @field_validator("objective")
+    @classmethod
+    def _value_must_be_finite(cls, objective: str, info: ValidationInfo) -> str:
+        if objective == "average_value" and info.data.get("gamma") == 1:
+            raise ValueError("average_value is reported over 1 − γ, so gamma must be below 1")
+        return objective
 
     @property
-    def critic_widths(self) -> tuple[int, ...]:
-        return self.net_arch.vf if isinstance(self.net_arch, SeparateWidths) else self.net_arch
+    def maximised(self) -> Objective:
+        return Objective(self.objective, self.gamma)
 
 
 H = TypeVar("H", bound=Hyperparameters)

@@ -1,104 +1,115 @@
-"""What on-policy actor-critics share: their networks, advantages, minibatches and the critic's update."""
+"""What on-policy methods share: objectives, advantages, minibatches and the critic's update."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Annotated, ClassVar, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from pgengine.algorithms.base import Algorithm, Metrics, Task
-from pgengine.algorithms.hyperparameters import Count, Fraction, Hyperparameters
-from pgengine.distribution import Distribution
+from pgengine.algorithms.averaging import AveragePolicy
+from pgengine.algorithms.base import Metrics, Task
+from pgengine.algorithms.critics import StateCritic
+from pgengine.algorithms.hyperparameters import Count, Fraction, ObjectiveHyperparameters
+from pgengine.algorithms.stochastic import ActorHyperparameters, Stochastic
+from pgengine.collector import Plan
+from pgengine.errors import InvalidInput
 from pgengine.kernels import estimators
 from pgengine.kernels.compile import Matrix, Vector
 from pgengine.kernels.experience import Rollout
 from pgengine.kernels.random import permutation
 from pgengine.networks.mlp import Mlp
-from pgengine.networks.optimizer import Optimizer
-from pgengine.networks.weights import Weights
-from pgengine.normalization import RewardScaler, feature_count
+from pgengine.normalization import RewardScaler
+from pgengine.policy import Policy
 from pgengine.schedule import value_at
 from pgengine.validation import real
 
 
-class OnPolicyHyperparameters(Hyperparameters):
+class OnPolicyHyperparameters(ActorHyperparameters, ObjectiveHyperparameters):
     n_steps: Count = 2048
-    """Steps of each environment per update."""
-    gae_lambda: Fraction = 0.95
-    """Trades the advantage's bias (0: one-step TD) against its variance (1: Monte Carlo)."""
+    """Steps of each environment per update. A method that waits for whole episodes waits this long for each only
+    where the environment has no time limit."""
     normalize_advantage: bool = True
-    """Standardise the advantages of each batch."""
-    ortho_init: bool = True
-    """Start from orthogonal weights, with a small last layer so that the first policy is nearly uniform."""
-    log_std_init: Annotated[float, real(ge=-20, le=20)] = -0.7
-    """The first log standard deviation of continuous actions, in units of half their range. Much wider, and so many
-    are clipped that the mean can drift out of bounds."""
+    """Standardise the weights (advantages or returns) of each batch."""
+    norm_reward: bool = True
+    """Scale rewards for learning by their running size. Curves and evaluations stay in the environment's units."""
+    reward_rate_step: Annotated[float, real(gt=0, le=1)] = 0.001
+    """For the average objectives: the learned reward rate's step size, per transition."""
+    policy_averaging: bool = False
+    """Evaluate and serve the average of all the policies so far. It needs a discrete observation and action."""
+
+
+class GaeHyperparameters(OnPolicyHyperparameters):
+    gae_lambda: Fraction = 0.95
+    """λ, which trades the advantage's bias (0: one-step TD) against its variance (1: Monte Carlo)."""
 
 
 class Batch(NamedTuple):
     features: Matrix
     actions: Matrix
     log_probs: Vector
-    """Under the policy that collected them, as are the values."""
-    values: Vector
+    """Under the policy that collected them."""
+    discounts: Vector
     advantages: Vector
     returns: Vector
+
+    @property
+    def values(self) -> Vector:
+        """The critic's, when the batch was collected."""
+        return self.returns - self.advantages
 
 
 H = TypeVar("H", bound=OnPolicyHyperparameters)
 
 
-class OnPolicy(Algorithm[H]):
-    saved: ClassVar[tuple[str, ...]] = ("weights", "optimizer", "reward_scaler")
-    optimised: tuple[str, ...] = ("actor", "critic")
-    """The networks that the optimiser moves, with one clipped gradient."""
+class OnPolicy(Stochastic[H]):
+    saved: ClassVar[tuple[str, ...]] = ("critic_weights", "critic_optimizer", "reward_scaler", "reward_rate", "average")
 
     def __init__(self, hp: H, task: Task, seed: int) -> None:
         super().__init__(hp, task, seed)
-        self.weights = self._initial(*self.optimised)
-        self.optimizer = Optimizer(self.weights, hp.optimizer, hp.max_grad_norm, epsilon=1e-5)
-        self.policy = self._policy(
-            self.weights if "actor" in self.optimised else self._initial("actor"), squashed=False
-        )
-        self.actor, self.critic = self.policy.actor, self.weights.networks["critic"]
-        self.distribution = self.policy.distribution
-        self.reward_scaler = RewardScaler(hp.norm_reward, hp.gamma, hp.n_envs)
+        # A critic that is not in `joint` has an optimiser of its own.
+        self.critic_weights, self.critic_optimizer = self._optimised(*self.mlps.keys() - self.joint)
+        network = (self.weights.networks | self.critic_weights.networks).get("critic")
+        self.critic = StateCritic(network) if network else None
+        self.objective, (self.n_envs, _, self.episodes, _) = hp.maximised, self.plan(hp, task)
+        self.gamma = 1.0 if self.objective.average else hp.gamma
+        self.lam: float = getattr(hp, "gae_lambda", 1.0)
+        self.reward_scaler = RewardScaler(hp.norm_reward, 0.0 if self.objective.average else hp.gamma, self.n_envs)
+        self.reward_rate = 0.0
+        self.average = AveragePolicy(self.policy) if hp.policy_averaging else None
+
+    @classmethod
+    def check(cls, hp: H, task: Task) -> None:
+        super().check(hp, task)
+        if hp.policy_averaging and not task.observation_space.type == task.action_space.type == "discrete":
+            raise InvalidInput.of("hyperparameters.policy_averaging", "needs a discrete observation and action")
 
     @classmethod
     def architecture(cls, hp: H, task: Task) -> dict[str, Mlp]:
-        inputs, pi = feature_count(task.observation_space), Distribution(task.action_space, squashed=False)
-        return {
-            "actor": Mlp(
-                inputs=inputs,
-                hidden=hp.actor_widths,
-                outputs=pi.logits + pi.gaussians,
-                activation=hp.activation_fn,
-                constants=pi.gaussians,
-            ),
-            "critic": Mlp(inputs=inputs, hidden=hp.critic_widths, outputs=1, activation=hp.activation_fn),
-        }
+        mlps = super().architecture(hp, task)
+        return mlps | {"critic": hp.mlp("vf", mlps["actor"].inputs, 1)}
 
     @classmethod
-    def rollout_steps(cls, hp: H) -> int:
-        return hp.n_steps
+    def plan(cls, hp: H, task: Task) -> Plan:
+        return Plan(hp.n_envs, hp.n_steps)
 
-    @classmethod
-    def memory(cls, hp: H, task: Task) -> dict[str, int]:
-        networks, row, step = cls._footprint(hp, task)
-        return {"net_arch": networks, "n_steps": hp.n_steps * hp.n_envs * (step + row)}
+    def published(self) -> Policy:
+        return self.average.policy() if self.average else self.policy
 
     def update(self, rollout: Rollout, steps: int, report: bool) -> Metrics:
+        if self.average:
+            self.average.observe(rollout)
         batch, rate = self.estimate(rollout), value_at(self.hp.learning_rate, steps)
         metrics = self.improve(batch, steps, rate, report)
         if not report:
             return {}
-        spread = float(batch.returns.var())
-        unexplained = float((batch.returns - batch.values).var()) / spread if spread else np.nan
-        metrics |= {"learning_rate": rate, "explained_variance": 1 - unexplained, "n_updates": self.optimizer.count}
-        if self.distribution.gaussians:
-            metrics["std"] = float(
-                np.exp(self.actor.predict(batch.features[:1])[0, -self.distribution.gaussians :]).mean()
-            )
+        metrics |= {"learning_rate": rate, "n_updates": self.optimizer.count or self.critic_optimizer.count}
+        if self.critic and len(batch.returns) > 1:
+            spread = float(batch.returns.var())
+            metrics["explained_variance"] = 1 - float(batch.advantages.var()) / spread if spread else np.nan
+        if self.objective.average:
+            metrics["reward_rate"] = self.reward_rate
+        if gaussians := self.distribution.gaussians:
+            metrics["std"] = float(np.exp(self.actor.predict(batch.features[:1])[0, -gaussians:]).mean())
         return metrics
 
     @abstractmethod
@@ -106,52 +117,78 @@ class OnPolicy(Algorithm[H]):
         """The update rule."""
 
     def estimate(self, rollout: Rollout) -> Batch:
-        """The rollout with its advantages and λ-returns."""
-        hp, n_envs = self.hp, self.hp.n_envs
-        values = self.critic.predict(rollout.features).ravel()
-        # The next row holds the next state's value, except after a truncation and at the rollout's end.
-        next_values, elsewhere = np.empty_like(values), rollout.truncated.copy()
-        next_values[:-n_envs], elsewhere[-n_envs:] = values[n_envs:], True
-        last_features = self.policy.encoder.encode(rollout.next_observations[elsewhere])
-        next_values[elsewhere] = self.critic.predict(last_features).ravel()
+        """The rollout with its advantages and λ-returns. With no critic, both are the Monte Carlo return."""
+        rewards, terminated, truncated = rollout.rewards, rollout.terminated, rollout.truncated
+        if self.objective.average:  # life goes on: the end of an episode is a step to the start of the next
+            rewards, terminated, truncated = (
+                rewards - self.reward_rate,
+                np.zeros_like(terminated),
+                truncated & ~terminated,
+            )
+        values, next_values = self._values(rollout, truncated)
+        scale, advantages = self.reward_scaler.observe(rollout), np.empty_like(values)
+        estimators.gae(
+            rewards, scale, values, next_values, terminated, truncated, self.n_envs, self.gamma, self.lam, advantages
+        )
+        if self.objective.average:
+            error = rewards.mean() + (next_values - values).mean() / scale
+            self.reward_rate += (1 - (1 - self.hp.reward_rate_step) ** len(rewards)) * float(error)
+        return Batch(
+            rollout.features, rollout.actions, rollout.log_probs, rollout.discounts, advantages, values + advantages
+        )
 
-        rewards, advantages = rollout.rewards * self.reward_scaler.observe(rollout), np.empty_like(values)
-        ends = rollout.terminated, rollout.truncated
-        estimators.gae(rewards, values, next_values, *ends, n_envs, hp.gamma, hp.gae_lambda, advantages)
-        return Batch(rollout.features, rollout.actions, rollout.log_probs, values, advantages, values + advantages)
+    def _values(self, rollout: Rollout, truncated: Any) -> tuple[Vector, Vector]:
+        if not self.critic:
+            return np.zeros_like(rollout.log_probs), np.zeros_like(rollout.log_probs)
+        values, n_envs, encode = (
+            self.critic.predict(rollout.features, rollout.actions),
+            self.n_envs,
+            self.policy.encoder.encode,
+        )
+        # The next row holds the next value, except after a truncation.
+        next_values = np.concatenate([values[n_envs:], self.critic.predict(encode(rollout.following))])
+        if len(rows := truncated.nonzero()[0]):
+            next_values[rows] = self.critic.predict(encode(rollout.next_observations[rows]))
+        return values, next_values
 
     def minibatches(self, batch: Batch, size: int) -> Iterator[Batch]:
         """One shuffled pass; the last minibatch may be smaller."""
-        if size >= len(batch.values):
+        if size >= len(batch.returns):
             yield batch
             return
-        order = np.empty(len(batch.values), np.int64)
+        order = np.empty(len(batch.returns), np.int64)
         permutation(self.stream, order)
         shuffled = [array.take(order, axis=0) for array in batch]
         for start in range(0, len(order), size):
             yield Batch(*[array[start : start + size] for array in shuffled])
 
-    def advantages(self, batch: Batch) -> Vector:
-        if not self.hp.normalize_advantage:
-            return batch.advantages
-        advantages = batch.advantages.copy()
-        estimators.standardise(advantages)
-        return advantages
+    def weigh(self, batch: Batch, advantages: Vector) -> Vector:
+        """The weights on ∇log π: the advantages, standardised if asked, and times γᵗ for the start value."""
+        if self.hp.normalize_advantage:
+            advantages = advantages.copy()
+            estimators.standardise(advantages)
+        return advantages * batch.discounts if self.objective.name == "start_value" else advantages
+
+    def share(self, batch: Batch) -> float:
+        """Turns a mean over whole episodes' steps into a mean of their sums: the first would slight long episodes."""
+        return len(batch.returns) / self.episodes if self.episodes else 1.0
 
     def critic_gradient(self, batch: Batch, coefficient: float, clip: float | None = None) -> Vector:
         """Sets the gradient of −coefficient·mean (return − v)², and returns the errors.
 
         With `clip`, v counts only up to that far from its value when the batch was collected.
         """
-        values = self.critic.forward(batch.features).ravel()
+        assert self.critic
+        values = self.critic.forward(batch.features, batch.actions)
         counted = values if clip is None else values.clip(batch.values - clip, batch.values + clip)
         errors = batch.returns - counted
         d_values = errors * (2 * coefficient / len(errors))
         if clip is not None:
             d_values *= counted == values
-        self.critic.backward(d_values[:, None])
+        self.critic.backward(d_values)
         return errors
 
-    def _initial(self, *names: str) -> Weights:
-        gains = {"actor": 0.01, "critic": 1.0} if self.hp.ortho_init else None
-        return self._weights(*names, head_gains=gains, log_std=self.hp.log_std_init)
+
+def whole_episodes(count: int, most_steps: int, task: Task) -> Plan:
+    """One environment plays them in turn. With no time limit there is room for `most_steps` each."""
+    return Plan(1, count * (task.time_limit or most_steps), episodes=count)

@@ -4,13 +4,13 @@ import numpy as np
 
 from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.hyperparameters import Coefficient, Count, Positive, Repeats, with_defaults
-from pgengine.algorithms.on_policy import Batch, OnPolicy, OnPolicyHyperparameters
+from pgengine.algorithms.on_policy import Batch, GaeHyperparameters, OnPolicy
 from pgengine.kernels.compile import Vector
 from pgengine.schedule import Schedule, value_at
 
 
 @with_defaults(max_grad_norm=0.5)
-class PPOHyperparameters(OnPolicyHyperparameters):
+class PPOHyperparameters(GaeHyperparameters):
     batch_size: Count = 64
     """Transitions per gradient step, at most the whole rollout."""
     n_epochs: Repeats = 10
@@ -31,6 +31,7 @@ class PPO(OnPolicy[PPOHyperparameters]):
     id = "ppo"
     title = "Proximal policy optimisation"
     Hyperparameters = PPOHyperparameters
+    joint = ("actor", "critic")
 
     def improve(self, batch: Batch, steps: int, rate: float, report: bool) -> Metrics:
         hp, distribution = self.hp, self.distribution
@@ -39,7 +40,7 @@ class PPO(OnPolicy[PPOHyperparameters]):
         seen, norms = [], []
         for part in (part for _ in range(hp.n_epochs) for part in self.minibatches(batch, hp.batch_size)):
             pi = distribution.likelihood(self.actor.forward(part.features), part.actions)
-            ratio, advantages = np.exp(pi.log_probs - part.log_probs), self.advantages(part)
+            ratio, advantages = np.exp(pi.log_probs - part.log_probs), self.weigh(part, part.advantages)
             # ∇r = r·∇log π, so the weight is r·A, and 0 where the clipped term is the smaller.
             weights = ratio * advantages
             weights[(ratio - 1) * np.sign(advantages) > clip] = 0

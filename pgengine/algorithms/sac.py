@@ -7,7 +7,17 @@ import numpy as np
 from pydantic import Discriminator, Tag
 
 from pgengine.algorithms.base import Algorithm, Metrics, Task
-from pgengine.algorithms.hyperparameters import Coefficient, Count, Hyperparameters, Positive, Repeats, with_defaults
+from pgengine.algorithms.hyperparameters import (
+    Coefficient,
+    Copies,
+    Count,
+    Fraction,
+    Hyperparameters,
+    Positive,
+    Repeats,
+    with_defaults,
+)
+from pgengine.collector import Collector, Plan
 from pgengine.kernels import distributions, optimizers
 from pgengine.kernels.compile import Matrix, Vector
 from pgengine.kernels.experience import Rollout
@@ -28,6 +38,12 @@ _AUTO_OR_NUMBER = Discriminator(
 
 @with_defaults(net_arch=(256, 256), activation_fn="relu")
 class SACHyperparameters(Hyperparameters):
+    n_envs: Copies = 1
+    """Copies of the environment that are stepped together."""
+    gamma: Fraction = 0.99
+    """The discount factor."""
+    norm_reward: bool = True
+    """Scale rewards for learning by their running size. Curves and evaluations stay in the environment's units."""
     buffer_size: Count = 1_000_000
     """Transitions kept for replay."""
     learning_starts: Annotated[int, whole(0, 10**9)] = 100
@@ -92,27 +108,26 @@ class SAC(Algorithm[SACHyperparameters]):
     @classmethod
     def architecture(cls, hp: SACHyperparameters, task: Task) -> dict[str, Mlp]:
         features, width = feature_count(task.observation_space), task.action_space.width
-        actor = Mlp(inputs=features, hidden=hp.actor_widths, outputs=2 * width, activation=hp.activation_fn)
-        critic = Mlp(inputs=features + width, hidden=hp.critic_widths, outputs=1, activation=hp.activation_fn)
+        actor, critic = hp.mlp("pi", features, 2 * width), hp.mlp("vf", features + width, 1)
         return {"actor": actor, "first_critic": critic, "second_critic": critic}
 
     @classmethod
-    def rollout_steps(cls, hp: SACHyperparameters) -> int:
-        return hp.train_freq
+    def plan(cls, hp: SACHyperparameters, task: Task) -> Plan:
+        return Plan(hp.n_envs, hp.train_freq)
 
     @classmethod
     def memory(cls, hp: SACHyperparameters, task: Task) -> dict[str, int]:
-        networks, row, step = cls._footprint(hp, task)
-        length, dtype = row_format(task.observation_space, task.action_space)
+        memory, (length, dtype) = super().memory(hp, task), row_format(task.observation_space, task.action_space)
         return {
-            "net_arch": networks,
-            "batch_size": hp.batch_size * (step + row),
-            "train_freq": hp.train_freq * hp.n_envs * step,
+            "train_freq": memory.pop("n_steps"),
+            "batch_size": hp.batch_size * cls._bytes_per_row(hp, task),
             "buffer_size": hp.buffer_size * length * dtype.itemsize,
+            **memory,
         }
 
-    def exploration(self, steps: int) -> int:
-        return distributions.UNIFORM if steps < self.hp.learning_starts else distributions.SAMPLE
+    def collect(self, collector: Collector) -> Rollout:
+        warming_up = collector.steps < self.hp.learning_starts
+        return collector.collect(distributions.UNIFORM if warming_up else distributions.SAMPLE)
 
     def update(self, rollout: Rollout, steps: int, report: bool) -> Metrics:
         hp, metrics = self.hp, {}

@@ -1,14 +1,14 @@
 """Trust region policy optimisation (Schulman et al., 2015): the longest natural-gradient step within a KL bound."""
 
 import math
-from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
 
-from pgengine.algorithms.base import Metrics, Task
+from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.hyperparameters import Coefficient, Count, Positive, Repeats, with_defaults
-from pgengine.algorithms.on_policy import Batch, OnPolicy, OnPolicyHyperparameters
+from pgengine.algorithms.natural import conjugate_gradient
+from pgengine.algorithms.on_policy import Batch, GaeHyperparameters, OnPolicy
 from pgengine.errors import Diverged
 from pgengine.kernels.compile import Matrix, Vector
 from pgengine.progress import tick
@@ -16,7 +16,7 @@ from pgengine.validation import real
 
 
 @with_defaults(learning_rate=1e-3, n_steps=1024)
-class TRPOHyperparameters(OnPolicyHyperparameters):
+class TRPOHyperparameters(GaeHyperparameters):
     target_kl: Positive = 0.01
     """The bound on the mean KL from the old policy. The actor takes no learning rate."""
     cg_max_steps: Repeats = 15
@@ -37,26 +37,20 @@ class TRPO(OnPolicy[TRPOHyperparameters]):
     id = "trpo"
     title = "Trust region policy optimisation"
     Hyperparameters = TRPOHyperparameters
-    saved = ("actor_weights",)
-    optimised = ("critic",)
-
-    def __init__(self, hp: TRPOHyperparameters, task: Task, seed: int) -> None:
-        super().__init__(hp, task, seed)
-        self.actor_weights = self.policy.weights
 
     def improve(self, batch: Batch, steps: int, rate: float, report: bool) -> Metrics:
         metrics, squares = self._step_actor(batch), 0.0
         for _ in range(self.hp.n_critic_updates):
             for part in self.minibatches(batch, self.hp.batch_size):
                 errors = self.critic_gradient(part, 1.0)
-                self.optimizer.step(rate)
+                self.critic_optimizer.step(rate)
                 squares += float(errors @ errors) if report else 0.0
-        return metrics | {"value_loss": squares / (self.hp.n_critic_updates * len(batch.values))}
+        return metrics | {"value_loss": squares / (self.hp.n_critic_updates * len(batch.returns))}
 
     def _step_actor(self, batch: Batch) -> Metrics:
-        hp, distribution, parameters = self.hp, self.distribution, self.actor_weights.parameters
+        hp, distribution, parameters = self.hp, self.distribution, self.weights.parameters
         old = distribution.likelihood(self.actor.forward(batch.features), batch.actions)
-        advantages = self.advantages(batch)
+        advantages = self.weigh(batch, batch.advantages)
         gradient = self._pull_back(distribution.gradient(old, advantages))
         if not np.isfinite(gradient).all():
             raise Diverged("gradient of the actor")
@@ -83,22 +77,4 @@ class TRPO(OnPolicy[TRPOHyperparameters]):
     def _pull_back(self, d_outputs: Matrix) -> Vector:
         self.actor.backward(d_outputs)
         tick()
-        return self.backend.read(self.actor_weights.gradient)
-
-
-def conjugate_gradient(product: Callable[[Vector], Vector], b: Vector, steps: int) -> Vector:
-    """Approaches the x with product(x) = b, for a symmetric positive definite product."""
-    x, residual, direction = np.zeros_like(b), b, b
-    size = first_size = b @ b
-    for _ in range(steps):
-        if size <= 1e-10 * first_size:
-            break
-        image = product(direction)
-        curvature = direction @ image
-        if not curvature > 0:
-            break
-        length = np.float32(size / curvature)
-        x, residual = x + length * direction, residual - length * image
-        size, last_size = residual @ residual, size
-        direction = residual + np.float32(size / last_size) * direction
-    return x
+        return self.backend.read(self.weights.gradient)

@@ -8,10 +8,11 @@ import gymnasium
 import numpy as np
 
 from pgengine.envs.vector import VectorEnv
+from pgengine.errors import InvalidInput
 from pgengine.kernels.compile import Flags, Matrix64, Vector64
 from pgengine.kernels.random import below, new_stream
 from pgengine.progress import tick
-from pgengine.spaces import from_gymnasium
+from pgengine.spaces import Space, from_gymnasium
 from pgengine.state import State
 
 # An episode longer than this is not recorded, so that neither checkpoints nor the time to resume grow without bound.
@@ -47,6 +48,11 @@ class GymnasiumEnvs(VectorEnv):
             next_observations[n] = self.observations[n]
             if terminated[n] or truncated[n]:
                 self._next_episode(n)
+
+    def require(self, observation_space: Space, action_space: Space) -> None:
+        if (self.observation_space, self.action_space) != (observation_space, action_space):
+            self.close()
+            raise InvalidInput.of("environment", "its spaces are no longer those that the job was submitted with")
 
     def close(self) -> None:
         for env in self.envs:

@@ -2,21 +2,25 @@
 
 import importlib
 from collections.abc import Iterable
+from contextlib import closing
 from typing import Annotated, Any, Literal
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, model_validator
 
 from pgengine.envs.adapter import GymnasiumEnvs
-from pgengine.envs.compiled import COMPILED, CompiledEnvs
+from pgengine.envs.compiled import CLASSIC, CompiledEnvs, classic
+from pgengine.envs.finite import FiniteMDP, from_toy_text
 from pgengine.envs.kwargs import allowed_kwargs, check_kwargs
+from pgengine.envs.textbook import TEXTBOOK, define
 from pgengine.envs.vector import VectorEnv
 from pgengine.errors import InvalidInput
 from pgengine.spaces import Space, from_gymnasium
 from pgengine.validation import Model, nearest, whole
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+_MOST_STATES = 2000
 
 
 class EnvironmentSpec(Model):
@@ -24,7 +28,7 @@ class EnvironmentSpec(Model):
 
     type: Literal["registered"] = "registered"
     id: str = Field(max_length=200, examples=["CartPole-v1"])
-    kwargs: dict[str, JsonValue] = Field(default_factory=dict, max_length=100)
+    kwargs: dict[str, Any] = Field(default_factory=dict, max_length=100)
     """Arguments for the environment, from those that the catalogue lists for it."""
     max_episode_steps: Annotated[int, whole(1, 10**12)] | None = None
     """Replaces the environment's own time limit."""
@@ -43,6 +47,8 @@ class EnvironmentInfo(Model):
     reward_threshold: float | None
     compiled: bool
     """Whether it runs inside the kernels, which is many times faster."""
+    finite: bool
+    """Whether values, gradients and the best policy can be computed exactly."""
     kwargs: dict[str, Any]
     """The arguments that a request may set, with their defaults."""
 
@@ -59,15 +65,14 @@ def environment_ids() -> list[str]:
 
 
 def is_compiled(environment_id: str) -> bool:
-    return environment_id in COMPILED
+    return environment_id in CLASSIC or environment_id in TEXTBOOK
 
 
 def describe(spec: EnvironmentSpec) -> EnvironmentInfo:
     """Checks the spec, and builds the environment once to read its spaces."""
     registration = _registration(spec.id)
     try:
-        allowed = allowed_kwargs(registration)
-        check_kwargs(spec.kwargs, allowed)
+        allowed = _checked_kwargs(spec)
         with _make(spec, spec.max_episode_steps) as env:
             observations, actions = from_gymnasium(env.observation_space), from_gymnasium(env.action_space)
     except InvalidInput:
@@ -89,6 +94,7 @@ def describe(spec: EnvironmentSpec) -> EnvironmentInfo:
         max_episode_steps=time_limit(spec),
         reward_threshold=registration.reward_threshold,
         compiled=is_compiled(spec.id),
+        finite=finite_mdp(spec) is not None,
         kwargs=allowed,
     )
 
@@ -99,11 +105,35 @@ def time_limit(spec: EnvironmentSpec) -> int | None:
 
 def make_envs(spec: EnvironmentSpec, n_envs: int, limit: int | None) -> VectorEnv:
     """Environments that truncate at `limit` steps. They need a `reset` or a `load_state_dict`."""
+    if spec.id in TEXTBOOK:
+        return CompiledEnvs(define(spec.id, spec.kwargs).dynamics, limit, n_envs)
+    defaults = _checked_kwargs(spec)
+    if spec.id in CLASSIC:
+        return CompiledEnvs(classic(spec.id, defaults | spec.kwargs), limit, n_envs)
+    return GymnasiumEnvs(lambda: _make(spec, limit), n_envs)
+
+
+def finite_mdp(spec: EnvironmentSpec) -> FiniteMDP | None:
+    """The environment as arrays, if it is known to be finite and is small enough to solve."""
+    if spec.id in TEXTBOOK:
+        return define(spec.id, spec.kwargs).mdp
+    if not str(_registration(spec.id).entry_point).startswith("gymnasium.envs.toy_text"):
+        return None
+    _checked_kwargs(spec)
+    with closing(_make(spec, None)) as env:
+        # A fickle passenger's change of mind is not in Taxi's table.
+        tabulated = 0 < len(getattr(env.unwrapped, "P", ())) <= _MOST_STATES and not spec.kwargs.get("fickle_passenger")
+        return from_toy_text(env.unwrapped) if tabulated else None
+
+
+def _checked_kwargs(spec: EnvironmentSpec) -> dict[str, Any]:
+    """Refuses the spec's kwargs if they are not allowed, and gives the defaults of all that are."""
+    if spec.id in TEXTBOOK:
+        define(spec.id, spec.kwargs)
+        return TEXTBOOK[spec.id]().model_dump(mode="json")
     allowed = allowed_kwargs(_registration(spec.id))
     check_kwargs(spec.kwargs, allowed)
-    if is_compiled(spec.id):
-        return CompiledEnvs(COMPILED[spec.id], allowed | spec.kwargs, limit, n_envs)
-    return GymnasiumEnvs(lambda: _make(spec, limit), n_envs)
+    return allowed
 
 
 def _registration(environment_id: str) -> EnvSpec:
@@ -121,5 +151,4 @@ def _placeholder(registration: EnvSpec) -> bool:
 
 
 def _make(spec: EnvironmentSpec, limit: int | None) -> gymnasium.Env[Any, Any]:
-    kwargs: dict[str, Any] = spec.kwargs
-    return gymnasium.make(spec.id, max_episode_steps=limit, disable_env_checker=True, **kwargs)
+    return gymnasium.make(spec.id, max_episode_steps=limit, disable_env_checker=True, **spec.kwargs)

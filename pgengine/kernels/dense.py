@@ -18,7 +18,7 @@ BLOCK = 256
 class Dense(NamedTuple):
     parameters: Vector
     layers: IntMatrix
-    """Per layer: inputs, outputs, where its weights and its biases start, and the hidden units before it."""
+    """Per layer: inputs, outputs, where its weights and biases (−1 for none) start, and the hidden units before it."""
     activation: int
     constants: int
     """Where the learned constants start that follow the head's outputs, if the outputs have room for any."""
@@ -36,7 +36,7 @@ def _weights(net: Dense, flat: Vector, layer: int) -> View:
 
 @view
 def _biases(net: Dense, flat: Vector, layer: int, rows: int) -> View:
-    return strided(flat, net.layers[layer, 3], rows, net.layers[layer, 1], 0)
+    return strided(flat, max(net.layers[layer, 3], 0), rows, net.layers[layer, 1], 0)
 
 
 @view
@@ -60,8 +60,8 @@ def _slope(net: Dense) -> int:
 def _head(net: Dense, flat: Vector, x: View, outputs: View) -> None:
     head = len(net.layers) - 1
     width = net.layers[head, 1]
-    biases = _biases(net, flat, head, len(x))
-    matmul_transposed(x, _weights(net, flat, head), outputs[:, :width], ADD, biases, net.scratch[2 * net.block_size :])
+    how, biases = ADD if net.layers[head, 3] >= 0 else STORE, _biases(net, flat, head, len(x))
+    matmul_transposed(x, _weights(net, flat, head), outputs[:, :width], how, biases, net.scratch[2 * net.block_size :])
     for j in range(width, outputs.shape[1]):
         for i in range(len(x)):
             outputs[i, j] = flat[net.constants + j - width]
@@ -106,7 +106,8 @@ def backward(
                 d_weights, d_biases = _weights(net, gradient, layer), _biases(net, gradient, layer, 1)
                 left, right = (d, x) if layer == head else (x, d)
                 matmul(left.T, right, d_weights, how, d_weights)
-                matmul(ones[:, :rows], d, d_biases, how, d_biases)
+                if net.layers[layer, 3] >= 0:
+                    matmul(ones[:, :rows], d, d_biases, how, d_biases)
             weights = _weights(net, net.parameters, layer)
             if layer:
                 d_x = _temporary(net, layer - 1, rows)

@@ -8,6 +8,7 @@ from pgengine.kernels.compile import Flags, Vector, Vector64, kernel, summing_ke
 @kernel
 def gae(
     rewards: Vector64,
+    reward_scale: float,
     values: Vector,
     next_values: Vector,
     terminated: Flags,
@@ -24,7 +25,7 @@ def gae(
     for n in range(n_envs):
         advantage = 0.0
         for i in range(len(rewards) - n_envs + n, -1, -n_envs):
-            delta = rewards[i] + (0.0 if terminated[i] else gamma * next_values[i]) - values[i]
+            delta = reward_scale * rewards[i] + (0.0 if terminated[i] else gamma * next_values[i]) - values[i]
             advantage = delta + (0.0 if terminated[i] or truncated[i] else gamma * lam * advantage)
             advantages[i] = advantage
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from pgengine.kernels.compile import Flags, Matrix, Matrix64, Stream, Vector, Vector64, kernel, subroutine
 from pgengine.kernels.random import below
 
-ENV, RETURN, LENGTH, CUT_SHORT = range(4)
+# The columns of an episode's row.
+ENV, RETURN, LENGTH, DISCOUNTED, NEXT_DISCOUNT, CUT_SHORT, COLUMNS = range(7)
 FAULTS = ("observation", "policy's output", "reward")
 
 
@@ -24,6 +25,10 @@ class Rollout(NamedTuple):
     """At the end of an episode, its true last observation."""
     terminated: Flags
     truncated: Flags
+    discounts: Vector
+    """γᵗ, with t counted from the start of the episode."""
+    following: Matrix64
+    """What each environment shows after the last step."""
 
 
 @subroutine
@@ -34,8 +39,8 @@ def _all_finite(row: Vector | Vector64) -> bool:
     return finite
 
 
-@kernel
-def first_fault(rollout: Rollout) -> int:
+@subroutine
+def _first_fault(rollout: Rollout) -> int:
     """The index in FAULTS of the first quantity that is NaN or infinite, or −1."""
     for i in range(len(rollout.rewards)):
         if not _all_finite(rollout.observations[i]):
@@ -50,18 +55,29 @@ def first_fault(rollout: Rollout) -> int:
 
 
 @kernel
-def finish_episodes(rewards: Vector64, terminated: Flags, truncated: Flags, running: Matrix64, ended: Matrix64) -> int:
-    """Adds the steps to each environment's `running` episode, moves finished ones to `ended`, and counts those."""
-    count = 0
-    for start in range(0, len(rewards), len(running)):
+def account(r: Rollout, gamma: float, running: Matrix64, ended: Matrix64, totals: Vector64) -> int:
+    """Adds the steps to each environment's `running` episode and to `totals`, and moves finished episodes to `ended`.
+
+    Returns how many those are or, if a quantity is not finite, the bitwise complement of its index in FAULTS.
+    """
+    fault, count = _first_fault(r), 0
+    if fault >= 0:
+        return ~fault
+    for start in range(0, len(r.rewards), len(running)):
         for n in range(len(running)):
-            running[n, RETURN] += rewards[start + n]
-            running[n, LENGTH] += 1
-            if terminated[start + n] or truncated[start + n]:
-                ended[count, ENV], ended[count, CUT_SHORT] = n, not terminated[start + n]
-                ended[count, RETURN], ended[count, LENGTH] = running[n, RETURN], running[n, LENGTH]
-                running[n, RETURN] = running[n, LENGTH] = 0
+            episode, reward = running[n], r.rewards[start + n]
+            r.discounts[start + n] = discount = episode[NEXT_DISCOUNT] if episode[LENGTH] else 1.0
+            episode[RETURN] += reward
+            episode[LENGTH] += 1
+            episode[DISCOUNTED] += discount * reward
+            episode[NEXT_DISCOUNT] = gamma * discount if discount > 1e-30 else 0.0  # never a slow denormal
+            totals[1] += reward
+            if r.terminated[start + n] or r.truncated[start + n]:
+                episode[ENV], episode[CUT_SHORT] = n, not r.terminated[start + n]
+                for column in range(COLUMNS):
+                    ended[count, column], episode[column] = episode[column], 0
                 count += 1
+    totals[0] += len(r.rewards)
     return count
 
 

@@ -22,10 +22,14 @@ def roll_out(
     outputs: Matrix,
     probabilities: Matrix,
     controls: Matrix64,
+    episodes: int,
     r: Rollout,
-) -> None:
-    """Fills `r` by the same calls, in the same order, as the general loop in `pgengine.collector`."""
-    n_envs, width = batch.observations.shape
+) -> int:
+    """Fills `r` by the same calls, in the same order, as the general loop in `pgengine.collector`.
+
+    Stops early once the first environment has ended `episodes`, unless that is 0. Returns the rows filled.
+    """
+    n_envs, width = len(batch.observations), batch.observations.shape[1]
     for start in range(0, len(r.rewards), n_envs):
         now = slice(start, start + n_envs)
         for n in range(n_envs):
@@ -38,3 +42,8 @@ def roll_out(
         sample(choices, squashed, mode, outputs, stream, r.actions[now], r.log_probs[now], probabilities)
         decode(decoding, r.actions[now], controls)
         step(batch, controls, r.next_observations[now], r.rewards[now], r.terminated[now], r.truncated[now])
+        if episodes and (r.terminated[start] or r.truncated[start]):
+            episodes -= 1
+            if not episodes:
+                return start + n_envs
+    return len(r.rewards)

@@ -142,7 +142,7 @@ def tile(rows: int, vectors: int, ragged: bool) -> Any:
             with builder.if_then(builder.icmp_signed("==", how, how.type(case))):
                 for row, row_sums in zip(down, sums, strict=True):
                     for column, mask, total in zip(across, masks, row_sums, strict=True):
-                        e = do.load(do.vector(extra, row, column), mask)
+                        e = None if case == STORE else do.load(do.vector(extra, row, column), mask)
                         do.store(do.finish(case, builder.load(total), e), do.vector(c, row, column), mask)
 
     def typed(_: Any, a: Any, b: Any, c: Any, extra: Any, i: Any, j: Any, how: Any) -> Any:

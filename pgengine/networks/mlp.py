@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import NonNegativeInt, PositiveInt
 
 from pgengine.state import State
@@ -28,6 +29,8 @@ class Mlp(Model):
     activation: Activation
     constants: NonNegativeInt = 0
     """Further outputs that are learned but do not depend on the input, such as log standard deviations."""
+    bias: bool = True
+    """Whether the last layer has biases. Without them or hidden layers, and on one-hot inputs, it is a table."""
 
     @cached_property
     def widths(self) -> list[tuple[int, int]]:
@@ -40,6 +43,8 @@ class Mlp(Model):
         shapes: dict[str, tuple[int, ...]] = {}
         for layer, (inputs, outputs) in enumerate(self.widths):
             shapes |= {f"{layer}.weight": (outputs, inputs), f"{layer}.bias": (outputs,)}
+        if not self.bias:
+            del shapes[f"{len(self.hidden)}.bias"]
         if self.constants:
             shapes["constants"] = (self.constants,)
         slots, start = {}, 0
@@ -63,10 +68,18 @@ class Mlp(Model):
             for name, (part, slot) in parts.items()
         }
 
-    def initial_weights(self, rng: np.random.Generator, head_gain: float | None, constant: float = 0.0) -> State:
-        """Orthogonal (Saxe et al., 2014) with `head_gain` on the last layer; if that is None, torch's default."""
-        weights: State = {"constants": np.full(self.constants, constant)} if self.constants else {}
-        for layer, (inputs, outputs) in enumerate(self.widths):
+    def places(self, constants: bool = True) -> NDArray[np.int64]:
+        """Where each parameter lies in the flat array, in the order of the named weights."""
+        views = self.views(np.arange(self.size))
+        return np.concatenate([view.ravel() for name, view in views.items() if constants or name != "constants"])
+
+    def initial_weights(self, rng: np.random.Generator, head_gain: float | None) -> State:
+        """Orthogonal (Saxe et al., 2014) with `head_gain` on the last layer; if that is None, torch's default.
+
+        A table starts at 0.
+        """
+        weights: State = {name: np.zeros(slot.shape) for name, slot in self.slots.items()}
+        for layer, (inputs, outputs) in enumerate(self.widths if self.bias else ()):
             if head_gain is None:
                 bound = inputs**-0.5
                 weight, bias = rng.uniform(-bound, bound, (outputs, inputs)), rng.uniform(-bound, bound, outputs)

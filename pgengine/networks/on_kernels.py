@@ -22,7 +22,7 @@ class KernelNetwork:
     def __init__(self, mlp: Mlp, parameters: Vector, gradient: Vector) -> None:
         start = {name: slot.start for name, slot in mlp.slots.items()}
         layers = [
-            (*widths, start[f"{layer}.weight"], start[f"{layer}.bias"], sum(mlp.hidden[:layer]))
+            (*widths, start[f"{layer}.weight"], start.get(f"{layer}.bias", -1), sum(mlp.hidden[:layer]))
             for layer, widths in enumerate(mlp.widths)
         ]
         block_size = dense.BLOCK * max(mlp.hidden, default=0)

@@ -15,7 +15,7 @@ def apply(mlp: Mlp, weights: dict[str, Tensor], x: Tensor) -> Tensor:
     for layer in range(len(mlp.widths)):
         if layer:
             x = x.tanh() if mlp.activation == "tanh" else x.relu()
-        x = torch.nn.functional.linear(x, weights[f"{layer}.weight"], weights[f"{layer}.bias"])
+        x = torch.nn.functional.linear(x, weights[f"{layer}.weight"], weights.get(f"{layer}.bias"))
     return torch.cat([x, weights["constants"].expand(len(x), -1)], dim=1) if mlp.constants else x
 
 

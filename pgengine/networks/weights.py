@@ -25,11 +25,11 @@ class Weights(Stateful):
 
     def named(self, flat: Flat) -> State:
         """A copy, by name, of an array that is laid out as the parameters are."""
-        return self._views(self.backend.read(flat))
+        return self.views(self.backend.read(flat))
 
     def assign(self, flat: Flat, named: State) -> None:
         values = np.zeros(self.size, np.float32)
-        for name, view in self._views(values).items():
+        for name, view in self.views(values).items():
             view[...] = named[name].reshape(view.shape)
         self.backend.write(flat, values)
 
@@ -39,8 +39,27 @@ class Weights(Stateful):
     def load_state_dict(self, state: State) -> None:
         self.assign(self.parameters, state)
 
-    def _views(self, values: Vector) -> State:
+    def views(self, values: Vector) -> State:
         views: State = {}
         for name, span in self.spans.items():
             views |= prefixed(name, self.mlps[name].views(values[span]))
         return views
+
+
+class Alongside(Stateful):
+    """A vector with one entry for each of some weights, such as an eligibility trace, saved by their names."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._weights, self.values = weights, np.zeros(weights.size, np.float32)
+
+    def accumulate(self, decay: float, addition: Vector) -> Vector:
+        self.values *= np.float32(decay)
+        self.values += addition
+        return self.values
+
+    def state_dict(self) -> State:
+        return self._weights.views(self.values)
+
+    def load_state_dict(self, state: State) -> None:
+        for name, view in self.state_dict().items():
+            view[...] = state[name]

@@ -18,11 +18,16 @@ _numbers = itertools.count()
 
 # Settings with which each algorithm learns a probe problem in a few thousand steps.
 _ON_POLICY = {"n_envs": 2, "n_steps": 32, "net_arch": [16]}
+_EPISODIC = {"n_envs": 16, "n_steps": 2, "net_arch": [16], "learning_rate": 0.01}
 QUICK = {
     "a2c": _ON_POLICY | {"n_steps": 8, "learning_rate": 0.01, "optimizer": "adam"},
     "ppo": _ON_POLICY | {"batch_size": 32, "n_epochs": 4, "learning_rate": 0.01},
     "trpo": _ON_POLICY | {"batch_size": 32, "n_critic_updates": 4, "learning_rate": 0.01, "target_kl": 0.03},
     "sac": {"net_arch": [32], "batch_size": 32, "learning_rate": 0.005, "learning_starts": 64, "tau": 0.1},
+    "reinforce": _EPISODIC,
+    "reinforce_baseline": _EPISODIC | {"critic_learning_rate": 0.02},
+    "actor_critic": _ON_POLICY | {"n_steps": 8, "learning_rate": 0.01, "critic_learning_rate": 0.02},
+    "finite_difference": {"n_steps": 8, "n_directions": 4, "learning_rate": 0.05},
 }
 
 

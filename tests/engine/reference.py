@@ -11,9 +11,9 @@ def leaves(state):
 
 def network(weights, name, x, activation):
     x = torch.as_tensor(x, dtype=torch.float64)
-    layers = sum(key.startswith(f"{name}.") and key.endswith(".bias") for key in weights)
+    layers = sum(key.startswith(f"{name}.") and key.endswith(".weight") for key in weights)
     for layer in range(layers):
-        x = x @ weights[f"{name}.{layer}.weight"].T + weights[f"{name}.{layer}.bias"]
+        x = x @ weights[f"{name}.{layer}.weight"].T + weights.get(f"{name}.{layer}.bias", 0)
         if layer < layers - 1:
             x = getattr(torch, activation)(x)
     constants = weights.get(f"{name}.constants")

@@ -24,7 +24,15 @@ def test_gae_is_the_weighted_sum_of_its_own_episodes_td_errors(seed, steps, n_en
         last = min([*np.flatnonzero((terminated | truncated)[t:, n]), steps - 1 - t])
         expected[t, n] = sum((0.9 * lam) ** k * deltas[t + k, n] for k in range(last + 1))
     ours = np.empty(steps * n_envs, np.float32)
-    estimators.gae(*(a.ravel() for a in (rewards, values, next_values, terminated, truncated)), n_envs, 0.9, lam, ours)
+    estimators.gae(
+        rewards.ravel() / 2,
+        2,
+        *(a.ravel() for a in (values, next_values, terminated, truncated)),
+        n_envs,
+        0.9,
+        lam,
+        ours,
+    )
     np.testing.assert_allclose(ours, expected.ravel(), atol=1e-5)
 
 
@@ -33,17 +41,17 @@ def test_every_step_bootstraps_from_its_true_next_observation(environment):
     """Also the last of the rollout, and one that a time limit ends, whose next row is another episode's."""
     settings = {"gae_lambda": 0.0, "norm_obs": False, "norm_reward": False, "n_steps": 200}
     trainer = Trainer(quick_spec({"id": environment, "max_episode_steps": 15}, "ppo", **settings))
-    ppo, (rollout, _) = trainer.algorithm, trainer.collector.collect(SAMPLE)
+    ppo, rollout = trainer.algorithm, trainer.collector.collect(SAMPLE)
     assert rollout.terminated.any()
     assert (rollout.truncated & ~rollout.terminated).any()
-    next_values = ppo.critic.predict(ppo.policy.encoder.encode(rollout.next_observations))[:, 0]
+    next_values = ppo.critic.predict(ppo.policy.encoder.encode(rollout.next_observations))
     expected = rollout.rewards + 0.99 * next_values * ~rollout.terminated
     np.testing.assert_allclose(ppo.estimate(rollout).returns, expected, atol=1e-6)
 
 
 def test_every_step_of_a_rollout_is_in_one_minibatch():
     trainer = Trainer(quick_spec("Pendulum-v1", "ppo", n_envs=1, n_steps=65))
-    batch = trainer.algorithm.estimate(trainer.collector.collect(SAMPLE)[0])
+    batch = trainer.algorithm.estimate(trainer.collector.collect(SAMPLE))
     parts = list(trainer.algorithm.minibatches(batch, 64))
     assert [len(part.actions) for part in parts] == [64, 1]
     rows = [np.column_stack(part) for part in parts]

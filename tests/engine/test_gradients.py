@@ -27,8 +27,8 @@ def collected(algorithm, actions, **hyperparameters):
         lambda rng: rng.standard_normal(3, np.float32),
         length=5,
     )
-    trainer = Trainer(quick_spec(environment, algorithm, **PLAIN | hyperparameters))
-    return trainer.algorithm, trainer.collector.collect(SAMPLE)[0]
+    trainer = Trainer(quick_spec({"id": environment, "max_episode_steps": 9}, algorithm, **PLAIN | hyperparameters))
+    return trainer.algorithm, trainer.collector.collect(SAMPLE)
 
 
 def change(weights, before):
@@ -90,7 +90,7 @@ def test_trpo(where, actions):
         "trpo", actions, n_critic_updates=1, batch_size=64, cg_max_steps=200, target_kl=1e-3, **where
     )
     batch, choices = trpo.estimate(rollout), trpo.distribution.choices.tolist()
-    w, v = leaves(trpo.actor_weights.state_dict()), leaves(trpo.weights.state_dict())
+    w, v = leaves(trpo.weights.state_dict()), leaves(trpo.critic_weights.state_dict())
     theta = torch.cat([leaf.detach().ravel() for leaf in w.values()]).requires_grad_()
 
     def outputs(flat):
@@ -106,8 +106,8 @@ def test_trpo(where, actions):
     value_loss = ((torch.tensor(batch.returns) - network(v, "critic", batch.features, "tanh")[:, 0]) ** 2).mean()
 
     metrics = trpo.improve(batch, 0, 1.0, True)
-    assert_close(np.hstack([part.ravel() for part in change(trpo.actor_weights, w).values()]), step, 1e-3)
-    assert_close(change(trpo.weights, v), gradients(-value_loss, v))
+    assert_close(np.hstack([part.ravel() for part in change(trpo.weights, w).values()]), step, 1e-3)
+    assert_close(change(trpo.critic_weights, v), gradients(-value_loss, v))
     assert metrics["kl_divergence_loss"] == pytest.approx(
         reference.kl(old, outputs(theta + step), choices).item(), rel=0.01
     )
@@ -117,10 +117,10 @@ def test_trpo(where, actions):
 def test_trpo_leaves_the_policy_alone_when_every_step_is_rejected(where):
     overshoot = {"target_kl": 1e9, "line_search_max_iter": 3, "normalize_advantage": False}
     trpo, rollout = collected("trpo", spaces.Box(-1, 1, (2,)), **overshoot, **where)
-    before = trpo.actor_weights.state_dict()
+    before = trpo.weights.state_dict()
     with np.errstate(all="ignore"):
         assert trpo.update(rollout, 0, True)["is_line_search_success"] == 0
-    np.testing.assert_equal(trpo.actor_weights.state_dict(), before)
+    np.testing.assert_equal(trpo.weights.state_dict(), before)
 
 
 @pytest.mark.parametrize(("width", "size"), [(2, 20), (6, 6), (1, 1)])  # equal sizes would hide a broadcast

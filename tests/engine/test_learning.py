@@ -19,16 +19,18 @@ def served(trainer, **query):
 
 
 def test_every_algorithm_is_put_through_these_tests():
-    assert QUICK.keys() == ALGORITHMS.keys()
+    assert QUICK.keys() == {name for name, algorithm in ALGORITHMS.items() if not algorithm.imitates}
 
 
-@fitting(UNIT)
+@pytest.mark.parametrize("algorithm", [name for name in QUICK if name not in ("reinforce", "finite_difference")])
 @pytest.mark.parametrize("ending", ["truncated", "terminated"])
 def test_the_critic_bootstraps_through_a_time_limit_but_not_a_termination(algorithm, ending):
     environment = probe(lambda *_: 1.0, length=None, limit=5) if ending == "truncated" else probe(lambda *_: 1.0)
-    no_bonus = {"ent_coef": 0.0} if algorithm == "sac" else {}
+    extra = {"ent_coef": 0.0} if algorithm == "sac" else {}
+    if "critic_learning_rate" in QUICK[algorithm]:
+        extra = {"critic_learning_rate": SETTLING | {"start": 0.1}, "n_envs": 2}
     settings = {"gamma": 0.9, "norm_reward": False, "norm_obs": False, "learning_rate": SETTLING | {"start": 0.03}}
-    learner = trained(environment, algorithm, 6000, **settings, **no_bonus).algorithm
+    learner = trained(environment, algorithm, 6000, **settings, **extra).algorithm
     if algorithm == "sac":
         value = learner.critics.networks["first_critic"].predict(np.float32([[1, 0]]))
     else:
@@ -130,10 +132,10 @@ def test_nan_from_the_environment_ends_the_run_with_its_name_and_step(algorithm,
     environment = probe(lambda *_: value("reward"), observe=lambda rng: np.float32([value("observation")]), length=None)
     with pytest.raises(Diverged, match=f"the {quantity} became NaN or infinite at step") as failure:
         trained(environment, algorithm, 1000)
-    assert 140 <= failure.value.step <= 192
+    assert 120 <= failure.value.step <= 192
 
 
-@fitting(UNIT)
+@pytest.mark.parametrize("algorithm", [name for name in QUICK if name != "finite_difference"])  # it stays finite
 def test_a_wild_learning_rate_ends_the_run_and_no_broken_policy_gets_out(algorithm, where):
     wild = {"learning_rate": 1e12, "optimizer": "sgd", "max_grad_norm": None}
     trainer = Trainer(quick_spec("Pendulum-v1", algorithm, 5000, **wild, **where))

@@ -22,12 +22,14 @@ mlps = st.builds(
     outputs=widths,
     activation=st.sampled_from(["tanh", "relu"]),
     constants=st.integers(0, 3),
+    bias=st.booleans(),
 )
 
 
 def build(backend, mlp, rng):
     weights = Weights(backend, net=mlp)
-    weights.load_state_dict(prefixed("net", mlp.initial_weights(rng, None, 0.3)))
+    random = {name: rng.uniform(-1, 1, slot.shape) / slot.shape[-1] ** 0.5 for name, slot in mlp.slots.items()}
+    weights.load_state_dict(prefixed("net", random))
     return weights
 
 

@@ -8,6 +8,7 @@ from pgengine.errors import InvalidFile
 from pgengine.policy import Policy
 from pgengine.seeding import Purpose
 from pgengine.trainer import Trainer
+from tests.engine.answers import GAME, GRIDWORLD, QUEUE
 from tests.engine.probes import QUICK, finish, probe, quick_spec, trained
 from tests.engine.reference import assert_close
 
@@ -33,6 +34,25 @@ def test_a_run_taken_up_again_and_again_is_the_undisturbed_one(algorithm, compil
     spec = quick_spec(
         PENDULUM if compiled else noisy, algorithm, 256, {"eval_freq": 100}, learning_rate=DECAY, **small_ring, **where
     )
+    assert_resumes_exactly(spec)
+
+
+@pytest.mark.parametrize(
+    ("environment", "algorithm", "settings"),
+    [
+        (GRIDWORLD, "reinforce", {"update": "step", "baseline": "mean", "objective": "start_value"}),
+        (GRIDWORLD, "actor_critic", {"update": "step", "critic": "compatible"}),
+        (PENDULUM, "actor_critic", {"update": "step", "critic": "q"}),
+        (QUEUE, "actor_critic", {}),
+        (GAME, "reinforce", {}),
+        (GRIDWORLD, "finite_difference", {"difference": "forward", "deterministic": False}),
+    ],
+)
+def test_traces_rates_and_averages_are_taken_up_again(environment, algorithm, settings):
+    assert_resumes_exactly(quick_spec(environment, algorithm, 128, {"eval_freq": 50}, **settings))
+
+
+def assert_resumes_exactly(spec):
     whole, broken, points = Trainer(spec), Trainer(spec), []
     while not broken.done:
         points += broken.advance(0).points

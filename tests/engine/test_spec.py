@@ -13,7 +13,9 @@ def test_a_preset_gives_a_spec_that_can_be_stored_and_sent_again(environment, al
         pytest.importorskip("mujoco")
     spec = make_spec(environment, algorithm)
     assert TrainSpec.model_validate_json(spec.model_dump_json()) == spec
-    assert make_spec(**spec.model_dump(mode="json", exclude={"observation_space", "action_space"})) == spec
+    assert (
+        make_spec(**spec.model_dump(mode="json", exclude={"observation_space", "action_space", "time_limit"})) == spec
+    )
 
 
 def test_a_request_overrides_the_preset_which_overrides_the_defaults():
@@ -59,6 +61,13 @@ def test_every_hyperparameter_is_described_and_has_its_own_algorithms_default(al
         ({"hyperparameters": {"net_arch": [64, 0]}}, "hyperparameters.net_arch.1", None),
         ({"hyperparameters": {"net_arch": [10**6, 10**6]}}, "hyperparameters.net_arch", None),
         ({"hyperparameters": {"n_steps": 10**9}}, "hyperparameters.n_steps", None),
+        ({"hyperparameters": {"net_arch": "tabular"}}, "hyperparameters.net_arch", None),
+        ({"hyperparameters": {"logits_init": [0]}}, "hyperparameters.logits_init", None),
+        ({"hyperparameters": {"policy_averaging": True}}, "hyperparameters.policy_averaging", None),
+        ({"hyperparameters": {"objective": "average_value", "gamma": 1}}, "hyperparameters.objective", None),
+        ({"algorithm": "mle"}, "dataset", None),
+        ({"dataset": "data_1"}, "dataset", None),
+        ({"environment": None}, "environment", None),
         ({"hyperparameters": {"device": "tpu"}}, "hyperparameters.device", None),
         ({"hyperparameters": {"device": "cuda", "backend": "kernels"}}, "hyperparameters.backend", None),
     ],

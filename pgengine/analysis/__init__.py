@@ -1,0 +1,1 @@
+"""Gradient analysis, and the exact solvers that it measures against."""

@@ -1,0 +1,77 @@
+"""Learning from given actions: a collector that reads them, and an evaluator for when there is no environment."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pgengine.errors import Diverged
+from pgengine.kernels import experience
+from pgengine.kernels.compile import Matrix, Matrix64, Stream
+from pgengine.policy import Policy
+from pgengine.results import Evaluation
+from pgengine.seeding import Purpose
+from pgengine.state import Stateful
+
+_ROWS_AT_ONCE = 4096
+FEWEST_ROWS_TO_HOLD_OUT = 3
+
+
+class Demonstrations(NamedTuple):
+    """As rows of the observation space and of the action space."""
+
+    observations: Matrix64
+    actions: Matrix64
+
+    def split(self, seed: int) -> tuple["Demonstrations", "Demonstrations", "Demonstrations"]:
+        """Rows to train on; a twentieth to pick the best checkpoint by; and a twentieth to score it on."""
+        order = np.random.default_rng([seed, Purpose.SELECTION]).permutation(len(self.actions))
+        held = max(1, len(order) // 20)
+        parts = [
+            Demonstrations(self.observations[rows], self.actions[rows]) for rows in np.split(order, [held, 2 * held])
+        ]
+        return parts[2], parts[0], parts[1]
+
+
+class DemonstrationCollector(Stateful):
+    """Batches drawn with replacement; each row counts as a step."""
+
+    saved = ("stream", "steps")
+    restored_exactly = True
+
+    def __init__(self, rows: Demonstrations, policy: Policy, size: int, stream: Stream) -> None:
+        self.table, self.policy, self.size, self.stream, self.steps = np.hstack(rows), policy, size, stream, 0
+        policy.encoder.observe(rows.observations)
+
+    def collect(self, mode: int) -> tuple[Matrix, Matrix]:
+        """Features, and actions as the distribution would have drawn them."""
+        batch, width = np.empty((self.size, self.table.shape[1])), self.policy.info.observation_space.width
+        experience.recall(self.table, len(self.table), self.stream, batch)
+        self.steps += self.size
+        return self.policy.encoder.encode(batch[:, :width]), self.policy.distribution.actions(batch[:, width:])
+
+    def metrics(self) -> dict[str, float]:
+        return {}
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+
+class HeldOutEvaluator:
+    """Scores a policy by the mean log-likelihood of rows that it did not train on."""
+
+    def __init__(self, selection: Demonstrations, confirmation: Demonstrations) -> None:
+        self._rows = {Purpose.SELECTION: selection, Purpose.CONFIRMATION: confirmation}
+
+    def evaluate(self, policy: Policy, deterministic: bool, seed: int, *purpose: int) -> Evaluation:
+        (observations, controls), distribution, total = self._rows[Purpose(purpose[0])], policy.distribution, 0.0
+        for start in range(0, len(controls), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            outputs = policy.actor.predict(policy.encoder.encode(observations[rows]))
+            total += distribution.likelihood(outputs, distribution.actions(controls[rows])).log_probs.sum(dtype=float)
+        if not np.isfinite(total):
+            raise Diverged("held-out log-likelihood")
+        score = total / len(controls) - distribution.log_volume
+        return Evaluation(metric="log_likelihood", score=score, episodes=0, deterministic=deterministic)
+
+    def close(self) -> None:
+        """There is nothing to release."""
