@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -36,6 +36,20 @@ def peer_figure(python: str, script: str, *arguments: object) -> float:
     if done.returncode:
         sys.exit(done.stderr)
     return float(done.stdout.split()[-1])
+
+
+@contextmanager
+def warm_peer(python: str, *arguments: str) -> Iterator[Callable[[float], float]]:
+    """A function that trains for some seconds and gives the rate. Between calls the peer sleeps."""
+    command, pipe = [*_PINNED, python, str(HERE / "peers" / "train.py"), *arguments], subprocess.PIPE
+    with subprocess.Popen(command, env=os.environ | _ONE_THREAD, stdin=pipe, stdout=pipe, text=True) as peer:
+
+        def rate(seconds: float) -> float:
+            print(seconds, file=peer.stdin, flush=True)
+            return next(float(line.split()[1]) for line in peer.stdout or () if line.startswith("rate"))
+
+        next(line for line in peer.stdout or () if line.startswith("ready"))
+        yield rate
 
 
 @contextmanager

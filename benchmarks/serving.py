@@ -5,7 +5,7 @@ import subprocess
 from collections import defaultdict
 from statistics import median
 
-import rig
+from benchmarks import rig
 
 CONNECTIONS = (1, 64)
 _MILLISECONDS = {"us": 1e-3, "ms": 1, "s": 1e3}

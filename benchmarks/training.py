@@ -3,14 +3,14 @@
 import json
 import time
 from collections import defaultdict
+from contextlib import ExitStack
 from statistics import median
 from typing import Any
 
-import rig
-
+from benchmarks import rig
 from pgengine_client import Client
 
-SECONDS = 4
+OUR_SECONDS, PEER_SECONDS = 6, 2  # ours includes a job's start and end
 PEERS = {
     "ppo-small": ("sb3", "sbx", "rejax"),
     "ppo-wide": ("sb3", "sbx", "rejax"),
@@ -48,26 +48,27 @@ def first_job(client: Client, peers: str, rounds: int) -> None:
     rig.table(["POST to succeeded", "Stable-Baselines3's `learn`", "Ratio"], [row])
 
 
+def compare(client: Client, name: str, python: str, rounds: int) -> list[str]:
+    load, rates = json.loads((rig.HERE / "workloads.json").read_text())[name], defaultdict(list)
+    with ExitStack() as stack:
+        peers = {peer: stack.enter_context(rig.warm_peer(python, peer, json.dumps(load))) for peer in PEERS[name]}
+        rate = our_rate(client, load, 500 if load["algorithm"] == "sac" else 30_000)
+        for _ in range(rounds):
+            rate = our_rate(client, load, round(OUR_SECONDS * rate))
+            theirs = {peer: run(PEER_SECONDS) for peer, run in peers.items()}
+            for who, figure in (theirs | {"ours": rate, "ratio": rate / max(theirs.values())}).items():
+                rates[who].append(figure)
+    ratios = rates["ratio"]
+    cells = [f"{median(rates[who]):,.0f}" if rates[who] else "" for who in ("ours", *NAMES)]
+    return [name, *cells, f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"]
+
+
 def main() -> None:
     parser = rig.arguments(__doc__)
     parser.add_argument("workloads", nargs="*", default=[*PEERS, "first-job"])
     options = parser.parse_args()
-    loads, rows = json.loads((rig.HERE / "workloads.json").read_text()), []
     with rig.server() as client:
-        for name in (name for name in options.workloads if name != "first-job"):
-            rates, steps = defaultdict(list), 500 if name.startswith("sac") else 50_000
-            steps = max(steps, round(SECONDS * our_rate(client, loads[name], steps)))
-            for _ in range(options.rounds):
-                rates["ours"].append(our_rate(client, loads[name], steps))
-                steps = round(SECONDS * rates["ours"][-1])
-                for peer in PEERS[name]:
-                    rates[peer].append(
-                        rig.peer_figure(options.peers, "train.py", peer, json.dumps(loads[name]), SECONDS)
-                    )
-            ours, *theirs = (median(rates[who] or [0]) for who in ("ours", *NAMES))
-            rows.append(
-                [name, *(f"{rate:,.0f}" if rate else "" for rate in (ours, *theirs)), f"{ours / max(theirs):.2f}x"]
-            )
+        rows = [compare(client, name, options.peers, options.rounds) for name in options.workloads if name in PEERS]
         rig.table(["Work", "pgengine", *NAMES.values(), "Over the fastest"], rows)
         if "first-job" in options.workloads:
             first_job(client, options.peers, options.rounds)

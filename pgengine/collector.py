@@ -9,7 +9,7 @@ from pgengine.envs.compiled import CompiledEnvs
 from pgengine.envs.vector import VectorEnv
 from pgengine.errors import Diverged
 from pgengine.kernels import experience
-from pgengine.kernels.compile import Stream
+from pgengine.kernels.compile import Stream, unchecked
 from pgengine.kernels.experience import LENGTH, RETURN, Rollout
 from pgengine.kernels.random import new_stream
 from pgengine.kernels.rollout import roll_out
@@ -19,6 +19,8 @@ from pgengine.progress import tick
 from pgengine.state import State, Stateful
 
 _RECENT_EPISODES = 100
+# Their arguments are all made here or in constructors, once.
+_roll_out, _account = unchecked(roll_out), unchecked(experience.account)
 
 
 class Plan(NamedTuple):
@@ -65,7 +67,7 @@ class Collector(Stateful):
         envs, policy, r = self.envs, self.policy, self.rollout
         if isinstance(envs, CompiledEnvs) and isinstance(policy.actor, KernelNetwork):
             encoder, pi = policy.encoder, policy.distribution
-            rows = roll_out(
+            rows = _roll_out(
                 envs.batch, encoder.encoding, self.plan.adapt and encoder.adaptive, policy.actor.dense,
                 pi.choices, pi.squashed, mode, self.stream, pi.decoding, *self._scratch, self.plan.episodes, r,
             )  # fmt: skip
@@ -75,7 +77,7 @@ class Collector(Stateful):
             r = Rollout._make([*(array[:rows] for array in r[:-1]), r.following])
         tick()
         self.steps += rows
-        count = experience.account(r, self.gamma, self.running, self._ended, self.totals)
+        count = _account(r, self.gamma, self.running, self._ended, self.totals)
         if count < 0:
             raise Diverged(experience.FAULTS[~count])
         self.ended = self._ended[:count]

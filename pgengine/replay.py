@@ -17,8 +17,8 @@ class Transitions(NamedTuple):
     """Rows of [features | action], as a critic takes them."""
     next_inputs: Matrix
     """The same for the next observation, with room for an action."""
-    rewards: View64
-    terminated: View64
+    outcomes: View64
+    """Rows of [reward, terminated]."""
 
 
 def row_format(observations: Space, actions: Space) -> tuple[int, np.dtype[np.floating]]:
@@ -52,7 +52,7 @@ class ReplayBuffer(Stateful):
         encoder.encode_into(rows[:, :width], inputs)
         encoder.encode_into(rows[:, width : 2 * width], next_inputs)
         inputs[:, encoder.features :] = rows[:, 2 * width : -2]
-        return Transitions(inputs, next_inputs, rows[:, -2], rows[:, -1])
+        return Transitions(inputs, next_inputs, rows[:, -2:])
 
     def state_dict(self) -> State:
         return super().state_dict() | {"table": self.table[: len(self)]}

@@ -1,6 +1,6 @@
 """One peer's steady-state steps per second on one workload, with start-up and compilation left out.
 
-python train.py PEER WORKLOAD_JSON SECONDS
+python train.py PEER WORKLOAD_JSON, then a number of seconds on each line of standard input.
 """
 
 import importlib
@@ -108,7 +108,9 @@ PEERS = {"sb3": stable_baselines, "sbx": lambda load: stable_baselines(load, "sb
 if __name__ == "__main__":
     run = PEERS[sys.argv[1]](json.loads(sys.argv[2]))
     run()
-    start, done = time.perf_counter(), 0
-    while time.perf_counter() - start < float(sys.argv[3]):
-        done += run()
-    print(done / (time.perf_counter() - start))
+    print("ready", flush=True)
+    for seconds in sys.stdin:
+        start, done = time.perf_counter(), 0
+        while time.perf_counter() - start < float(seconds):
+            done += run()
+        print("rate", done / (time.perf_counter() - start), flush=True)

@@ -2,7 +2,8 @@
 
 from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.hyperparameters import Coefficient, with_defaults
-from pgengine.algorithms.on_policy import Batch, GaeHyperparameters, OnPolicy
+from pgengine.algorithms.on_policy import GaeHyperparameters, OnPolicy
+from pgengine.kernels.experience import Batch
 from pgengine.schedule import Schedule, value_at
 
 

@@ -10,11 +10,11 @@ from pgengine.algorithms.base import Metrics, Task
 from pgengine.algorithms.critics import ActionCritic
 from pgengine.algorithms.hyperparameters import Coefficient, with_defaults
 from pgengine.algorithms.natural import conjugate_gradient
-from pgengine.algorithms.on_policy import Batch, GaeHyperparameters, OnPolicy, whole_episodes
+from pgengine.algorithms.on_policy import GaeHyperparameters, OnPolicy, whole_episodes
 from pgengine.collector import Plan
 from pgengine.distribution import Distribution, Likelihood
 from pgengine.kernels.compile import Vector
-from pgengine.kernels.experience import Rollout
+from pgengine.kernels.experience import Batch, Rollout
 from pgengine.networks.mlp import Mlp
 from pgengine.networks.weights import Alongside
 from pgengine.schedule import Schedule, value_at
@@ -109,8 +109,7 @@ class ActorCritic(OnPolicy[ActorCriticHyperparameters]):
         """zʷ = γλ·zʷ + ∇v and zᶿ = γλ·zᶿ + γᵗ·∇log π; both networks move by δ times their trace."""
         assert self.critic
         one, delta = np.ones(1, np.float32), float(step.advantages[0])
-        self.critic.forward(step.features, step.actions)
-        self.critic.backward(one)
+        self.critic.differentiate(step.features, step.actions)
         trace = self.critic_trace.accumulate(self.gamma * self.lam, self.backend.read(self.critic_weights.gradient))
         self.backend.write(self.critic_weights.gradient, np.float32(delta) * trace)
 

@@ -19,11 +19,13 @@ class StateCritic:
     def predict(self, features: Matrix, actions: Matrix | None = None) -> Vector:
         return self.network.predict(features).ravel()
 
-    def forward(self, features: Matrix, actions: Matrix) -> Vector:
-        return self.network.forward(features).ravel()
+    def regress(self, features: Matrix, actions: Matrix, targets: Vector, coefficient: float) -> Vector:
+        """Sets the gradient of −coefficient·mean (target − value)², and returns target − value."""
+        return self.network.regress(features, targets, coefficient)
 
-    def backward(self, d_values: Vector) -> None:
-        self.network.backward(d_values[:, None])
+    def differentiate(self, features: Matrix, actions: Matrix) -> None:
+        """Sets the gradient of the one value that these give."""
+        self.network.backward(np.ones_like(self.network.forward(features)))
 
 
 class ActionCritic(StateCritic):
@@ -44,12 +46,15 @@ class ActionCritic(StateCritic):
             actions = self._pi.sample(self._actor.predict(features), SAMPLE, self._stream).actions
         return self._pick(self.network.predict(self._inputs(features, actions)), self._one_hot(actions))
 
-    def forward(self, features: Matrix, actions: Matrix) -> Vector:
-        self._picked = self._one_hot(actions)
-        return self._pick(self.network.forward(self._inputs(features, actions)), self._picked)
+    def regress(self, features: Matrix, actions: Matrix, targets: Vector, coefficient: float) -> Vector:
+        picked = self._one_hot(actions)
+        errors = targets - self._pick(self.network.forward(self._inputs(features, actions)), picked)
+        self.network.backward(picked * errors[:, None] * np.float32(2 * coefficient / len(errors)))
+        return errors
 
-    def backward(self, d_values: Vector) -> None:
-        self.network.backward(self._picked * d_values[:, None])
+    def differentiate(self, features: Matrix, actions: Matrix) -> None:
+        self.network.forward(self._inputs(features, actions))
+        self.network.backward(self._one_hot(actions))
 
     def baseline(self, features: Matrix) -> Vector:
         """Q averaged over the discrete options, at the mean continuous action: it does not depend on the one drawn."""

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -14,9 +14,8 @@ from pgengine.algorithms.stochastic import ActorHyperparameters, Stochastic
 from pgengine.collector import Plan
 from pgengine.errors import InvalidInput
 from pgengine.kernels import estimators
-from pgengine.kernels.compile import Matrix, Vector
-from pgengine.kernels.experience import Rollout
-from pgengine.kernels.random import permutation
+from pgengine.kernels.compile import Vector
+from pgengine.kernels.experience import Batch, Rollout, shuffle
 from pgengine.networks.mlp import Mlp
 from pgengine.normalization import RewardScaler
 from pgengine.policy import Policy
@@ -41,21 +40,6 @@ class OnPolicyHyperparameters(ActorHyperparameters, ObjectiveHyperparameters):
 class GaeHyperparameters(OnPolicyHyperparameters):
     gae_lambda: Fraction = 0.95
     """λ, which trades the advantage's bias (0: one-step TD) against its variance (1: Monte Carlo)."""
-
-
-class Batch(NamedTuple):
-    features: Matrix
-    actions: Matrix
-    log_probs: Vector
-    """Under the policy that collected them."""
-    discounts: Vector
-    advantages: Vector
-    returns: Vector
-
-    @property
-    def values(self) -> Vector:
-        """The critic's, when the batch was collected."""
-        return self.returns - self.advantages
 
 
 H = TypeVar("H", bound=OnPolicyHyperparameters)
@@ -151,16 +135,16 @@ class OnPolicy(Stochastic[H]):
             next_values[rows] = self.critic.predict(encode(rollout.next_observations[rows]))
         return values, next_values
 
-    def minibatches(self, batch: Batch, size: int) -> Iterator[Batch]:
-        """One shuffled pass; the last minibatch may be smaller."""
+    def minibatches(self, batch: Batch, size: int, epochs: int) -> Iterator[Batch]:
+        """Shuffled passes. The last minibatch of each may be smaller, and the next pass overwrites them all."""
         if size >= len(batch.returns):
-            yield batch
+            yield from [batch] * epochs
             return
-        order = np.empty(len(batch.returns), np.int64)
-        permutation(self.stream, order)
-        shuffled = [array.take(order, axis=0) for array in batch]
-        for start in range(0, len(order), size):
-            yield Batch(*[array[start : start + size] for array in shuffled])
+        order, shuffled = np.empty(len(batch.returns), np.int64), Batch(*map(np.empty_like, batch))
+        parts = [Batch(*[array[start : start + size] for array in shuffled]) for start in range(0, len(order), size)]
+        for _ in range(epochs):
+            shuffle(self.stream, batch, order, shuffled)
+            yield from parts
 
     def weigh(self, batch: Batch, advantages: Vector) -> Vector:
         """The weights on ∇log π: the advantages, standardised if asked, and times γᵗ for the start value."""
@@ -179,14 +163,15 @@ class OnPolicy(Stochastic[H]):
         With `clip`, v counts only up to that far from its value when the batch was collected.
         """
         assert self.critic
-        values = self.critic.forward(batch.features, batch.actions)
-        counted = values if clip is None else values.clip(batch.values - clip, batch.values + clip)
-        errors = batch.returns - counted
-        d_values = errors * (2 * coefficient / len(errors))
-        if clip is not None:
-            d_values *= counted == values
-        self.critic.backward(d_values)
-        return errors
+        if clip is None:
+            return self.critic.regress(batch.features, batch.actions, batch.returns, coefficient)
+        values = self.critic.predict(batch.features, batch.actions)
+        counted = values.clip(batch.values - clip, batch.values + clip)
+        # A clipped value has no gradient, as if it were its own target.
+        self.critic.regress(
+            batch.features, batch.actions, np.where(counted == values, batch.returns, values), coefficient
+        )
+        return np.subtract(batch.returns, counted, dtype=np.float32)
 
 
 def whole_episodes(count: int, most_steps: int, task: Task) -> Plan:

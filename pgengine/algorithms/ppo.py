@@ -4,8 +4,10 @@ import numpy as np
 
 from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.hyperparameters import Coefficient, Count, Positive, Repeats, with_defaults
-from pgengine.algorithms.on_policy import Batch, GaeHyperparameters, OnPolicy
+from pgengine.algorithms.on_policy import GaeHyperparameters, OnPolicy
 from pgengine.kernels.compile import Vector
+from pgengine.kernels.estimators import clipped_weights
+from pgengine.kernels.experience import Batch
 from pgengine.schedule import Schedule, value_at
 
 
@@ -38,12 +40,11 @@ class PPO(OnPolicy[PPOHyperparameters]):
         clip, ent_coef = value_at(hp.clip_range, steps), value_at(hp.ent_coef, steps)
         clip_vf = None if hp.clip_range_vf is None else value_at(hp.clip_range_vf, steps)
         seen, norms = [], []
-        for part in (part for _ in range(hp.n_epochs) for part in self.minibatches(batch, hp.batch_size)):
+        for part in self.minibatches(batch, hp.batch_size, hp.n_epochs):
             pi = distribution.likelihood(self.actor.forward(part.features), part.actions)
-            ratio, advantages = np.exp(pi.log_probs - part.log_probs), self.weigh(part, part.advantages)
-            # ∇r = r·∇log π, so the weight is r·A, and 0 where the clipped term is the smaller.
-            weights = ratio * advantages
-            weights[(ratio - 1) * np.sign(advantages) > clip] = 0
+            advantages = self.weigh(part, part.advantages)
+            ratio, weights = advantages.copy(), advantages.copy()
+            clipped_weights(pi.log_probs, part.log_probs, advantages, clip, ratio, weights)
             self.actor.backward(distribution.gradient(pi, weights, ent_coef))
             errors = self.critic_gradient(part, hp.vf_coef, clip_vf)
             if report:

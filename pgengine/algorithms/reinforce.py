@@ -6,9 +6,10 @@ import numpy as np
 
 from pgengine.algorithms.base import Metrics, Task
 from pgengine.algorithms.hyperparameters import with_defaults
-from pgengine.algorithms.on_policy import Batch, OnPolicy, OnPolicyHyperparameters, whole_episodes
+from pgengine.algorithms.on_policy import OnPolicy, OnPolicyHyperparameters, whole_episodes
 from pgengine.collector import Plan
 from pgengine.kernels.compile import Vector
+from pgengine.kernels.experience import Batch
 from pgengine.networks.mlp import Mlp
 from pgengine.schedule import Schedule, value_at
 

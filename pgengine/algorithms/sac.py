@@ -20,6 +20,7 @@ from pgengine.algorithms.hyperparameters import (
 from pgengine.collector import Collector, Plan
 from pgengine.kernels import distributions, optimizers
 from pgengine.kernels.compile import Matrix, Vector
+from pgengine.kernels.estimators import soft_targets
 from pgengine.kernels.experience import Rollout
 from pgengine.networks.mlp import Mlp
 from pgengine.networks.optimizer import Optimizer
@@ -92,6 +93,7 @@ class SAC(Algorithm[SACHyperparameters]):
         self.critic_optimizer = Optimizer(self.critics, hp.optimizer, hp.max_grad_norm, epsilon=1e-8)
         self.temperature = np.array([[math.log(hp.ent_coef_init)], [0], [0], [0]], np.float32)
         """log α, its gradient, and Adam's two moments."""
+        self._temperature_rows = tuple(self.temperature)
         self.policy = self._policy(self.actor, squashed=True)
         self.replay = ReplayBuffer(hp.buffer_size, task.observation_space, task.action_space)
         # Rewards of size 1, not returns, so that α = 1 is a fair start.
@@ -141,17 +143,15 @@ class SAC(Algorithm[SACHyperparameters]):
 
     def improve(self, batch: Transitions, reward_scale: float, rate: float, report: bool) -> Metrics:
         hp, n, features = self.hp, len(batch.inputs), self._features
-        alpha = math.exp(min(self.temperature[0, 0], 80.0)) if hp.ent_coef == "auto" else hp.ent_coef
+        alpha = math.exp(min(self.temperature.item(0), 80.0)) if hp.ent_coef == "auto" else hp.ent_coef
         actor, (first, second) = self.policy.actor, self.critics.networks.values()
 
         # The critics regress on r + γ·(min Q'(s', a') − α·log π(a'|s')), with a' from the current policy.
         next_log_probs, _ = self._draw(actor.predict(batch.next_inputs[:, :features]), batch.next_inputs)
-        next_q = np.minimum(*[target.predict(batch.next_inputs) for target in self.targets.networks.values()])
-        soft_values = next_q.ravel() - alpha * next_log_probs
-        targets = (reward_scale * batch.rewards + hp.gamma * (1 - batch.terminated) * soft_values).astype(np.float32)
-        errors = [targets[:, None] - critic.forward(batch.inputs) for critic in (first, second)]
-        first.backward(errors[0] / n)
-        second.backward(errors[1] / n)
+        next_q1, next_q2 = (target.predict(batch.next_inputs) for target in self.targets.networks.values())
+        targets = np.empty(n, np.float32)
+        soft_targets(batch.outcomes, reward_scale, hp.gamma, next_q1, next_q2, alpha, next_log_probs, targets)
+        errors = first.regress(batch.inputs, targets, 0.5), second.regress(batch.inputs, targets, 0.5)
         self.critic_optimizer.step(rate)
 
         # The actor climbs the lower critic, through its own actions.
@@ -165,9 +165,9 @@ class SAC(Algorithm[SACHyperparameters]):
         actor.backward(d_outputs)
         self.actor_optimizer.step(rate)
 
-        count, entropy = self.actor_optimizer.count, -float(log_probs.sum()) / n
+        count, entropy = self.actor_optimizer.count, -sum(log_probs.tolist()) / n
         if hp.ent_coef == "auto":  # α grows while the entropy is below its target
-            log_alpha, gradient, mean, square = self.temperature
+            log_alpha, gradient, mean, square = self._temperature_rows
             gradient[0] = (-self._width if hp.target_entropy == "auto" else hp.target_entropy) - entropy
             optimizers.adam(log_alpha, gradient, mean, square, 1.0, rate, count, 0.9, 0.999, 1e-8)
         if count % hp.target_update_interval == 0:

@@ -8,9 +8,10 @@ import numpy as np
 from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.hyperparameters import Coefficient, Count, Positive, Repeats, with_defaults
 from pgengine.algorithms.natural import conjugate_gradient
-from pgengine.algorithms.on_policy import Batch, GaeHyperparameters, OnPolicy
+from pgengine.algorithms.on_policy import GaeHyperparameters, OnPolicy
 from pgengine.errors import Diverged
 from pgengine.kernels.compile import Matrix, Vector
+from pgengine.kernels.experience import Batch
 from pgengine.progress import tick
 from pgengine.validation import real
 
@@ -40,11 +41,10 @@ class TRPO(OnPolicy[TRPOHyperparameters]):
 
     def improve(self, batch: Batch, steps: int, rate: float, report: bool) -> Metrics:
         metrics, squares = self._step_actor(batch), 0.0
-        for _ in range(self.hp.n_critic_updates):
-            for part in self.minibatches(batch, self.hp.batch_size):
-                errors = self.critic_gradient(part, 1.0)
-                self.critic_optimizer.step(rate)
-                squares += float(errors @ errors) if report else 0.0
+        for part in self.minibatches(batch, self.hp.batch_size, self.hp.n_critic_updates):
+            errors = self.critic_gradient(part, 1.0)
+            self.critic_optimizer.step(rate)
+            squares += float(errors @ errors) if report else 0.0
         return metrics | {"value_loss": squares / (self.hp.n_critic_updates * len(batch.returns))}
 
     def _step_actor(self, batch: Batch) -> Metrics:

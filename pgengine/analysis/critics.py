@@ -49,7 +49,7 @@ class FittedCritics(Stateful):
         for rows in rng.integers(len(returns), size=(_STEPS_PER_BATCH, _ROWS_PER_STEP)):
             targets = (returns[rows] - self.centre) / self.spread
             for critic in (self._v, self._q):
-                critic.backward(targets - critic.forward(rollout.features[rows], rollout.actions[rows]))
+                critic.regress(rollout.features[rows], rollout.actions[rows], targets, 1.0)
             self.optimizer.step(self._rate * remaining)
 
     def v(self, features: Matrix) -> Vector:

@@ -47,12 +47,21 @@ def summing_kernel(function: F) -> F:
 
 def subroutine(function: F) -> F:
     """A function that only kernels call; it is compiled as part of them."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
 def view(function: F) -> F:
     """A subroutine that returns part of an array, which without reference counts works only inline."""
     return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
+
+
+def unchecked(compiled: F) -> F:
+    """A kernel without Numba's check of its arguments' types, which for a named tuple costs more than a small layer.
+
+    The caller must be sure of every dtype and layout.
+    """
+    (overload,) = cast(Any, compiled).overloads.values()
+    return cast(F, overload.entry_point)
 
 
 def _compile(function: F, fastmath: object) -> F:

@@ -124,6 +124,22 @@ def backward(
                     matmul_transposed(d, weights[skipped:], d_x, STORE, d_x, spare)
 
 
+@kernel
+def regress(
+    net: Dense, inputs: View, kept: Vector, targets: Vector, scale: float, ones: Matrix, gradient: Vector, work: Matrix
+) -> None:
+    """For a network with one output: the gradient of −scale·Σ (target − output)² / 2.
+
+    `work` is one column, twice as long as the inputs; the errors are left in its first half.
+    """
+    errors, d_outputs = work[: len(inputs)], work[len(inputs) :]
+    forward(net, inputs, kept, errors)
+    for i in range(len(inputs)):
+        errors[i, 0] = targets[i] - errors[i, 0]
+        d_outputs[i, 0] = scale * errors[i, 0]
+    backward(net, inputs, kept, d_outputs, ones, gradient, work[:0])
+
+
 @subroutine
 def _times_slope(net: Dense, t: Vector, h: Vector, size: int) -> None:
     zero, one = np.float32(0), np.float32(1)

@@ -18,18 +18,23 @@ LOG_STD_MIN, LOG_STD_MAX = -20.0, 2.0
 
 
 @subroutine
-def _softmax(logits: Vector, start: int, count: int, into: Vector) -> tuple[int, float]:
-    """Writes the probabilities to the same places of `into`; returns the likeliest option and log Σ exp."""
-    best = start
+def _softmax(logits: Vector, start: int, count: int, into: Vector) -> float:
+    """Writes the probabilities to the same places of `into`, and returns log Σ exp."""
+    if count == 2:  # the commonest case needs one exponential and no loop
+        gap = logits[start + 1] - logits[start]
+        odds = np.exp(-abs(gap))
+        likelier = np.float32(1) / (np.float32(1) + odds)
+        into[start], into[start + 1] = (odds * likelier, likelier) if gap > 0 else (likelier, odds * likelier)
+        return float(max(logits[start], logits[start + 1])) - math.log(likelier)
+    top, total = logits[start], np.float32(0)
     for j in range(start + 1, start + count):
-        best = j if logits[j] > logits[best] else best
-    top, total = logits[best], np.float32(0)
+        top = max(top, logits[j])
     for j in range(start, start + count):
         into[j] = math.exp(logits[j] - top)
         total += into[j]
     for j in range(start, start + count):
         into[j] /= total
-    return best - start, float(top) + math.log(total)
+    return float(top) + math.log(total)
 
 
 @subroutine
@@ -63,7 +68,9 @@ def sample(
     for i in range(len(outputs)):
         row, p, start, total = outputs[i], probabilities[i], 0, 0.0
         for k, count in enumerate(choices):
-            chosen, log_sum = _softmax(row, start, count, p)
+            chosen, log_sum = 0, _softmax(row, start, count, p)
+            for option in range(1, count):
+                chosen = option if row[start + option] > row[start + chosen] else chosen
             if mode == SAMPLE:
                 left = uniform(stream)
                 for option in range(count):  # if rounding leaves some over, the likeliest option stands
@@ -96,7 +103,7 @@ def evaluate(
     for i in range(len(outputs)):
         row, score, start, total, entropy = outputs[i], scores[i], 0, 0.0, 0.0
         for k, count in enumerate(choices):
-            log_sum = _softmax(row, start, count, score)[1]
+            log_sum = _softmax(row, start, count, score)
             for j in range(start, start + count):
                 entropy -= score[j] * (row[j] - log_sum)
                 score[j] = -score[j]
@@ -123,7 +130,7 @@ def weigh(choices: Ints, outputs: Matrix, scores: Matrix, weights: Vector, bonus
         for count in choices:
             entropy = log_sum = 0.0
             if bonus:
-                log_sum = _softmax(row, start, count, out)[1]
+                log_sum = _softmax(row, start, count, out)
                 for j in range(start, start + count):
                     entropy -= out[j] * (row[j] - log_sum)
             for j in range(start, start + count):
@@ -142,8 +149,8 @@ def mean_kl(choices: Ints, old: Matrix, new: Matrix, scratch: Vector) -> float:
     for i in range(len(old)):
         start = 0
         for count in choices:
-            new_log_sum = _softmax(new[i], start, count, scratch)[1]
-            old_log_sum = _softmax(old[i], start, count, scratch)[1]
+            new_log_sum = _softmax(new[i], start, count, scratch)
+            old_log_sum = _softmax(old[i], start, count, scratch)
             for j in range(start, start + count):
                 total += scratch[j] * ((old[i, j] - old_log_sum) - (new[i, j] - new_log_sum))
             start += count

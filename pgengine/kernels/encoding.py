@@ -25,14 +25,17 @@ class Decoding(NamedTuple):
 
 @kernel
 def observe(encoding: Encoding, observations: Matrix64) -> None:
-    """Adds observations to the running moments, by Welford's method."""
+    """Adds observations to the running moments."""
     for j in range(observations.shape[1]):
         m = encoding.moments[j]
+        # Deviations from a value nearby lose no digits, and are exactly 0 in a constant column.
+        origin, total, squares = m[MEAN] if m[COUNT] else observations[0, j], 0.0, 0.0
         for i in range(len(observations)):
-            m[COUNT] += 1
-            deviation = observations[i, j] - m[MEAN]
-            m[MEAN] += deviation / m[COUNT]
-            m[SQUARES] += deviation * (observations[i, j] - m[MEAN])
+            total += observations[i, j] - origin
+            squares += (observations[i, j] - origin) ** 2
+        m[COUNT] += len(observations)
+        shift = total / m[COUNT]
+        m[MEAN], m[SQUARES] = origin + shift, m[SQUARES] + squares - total * shift
         # No epsilon, so that any scale works. A column that has never varied says nothing, and reads as 0.
         m[SCALE] = math.sqrt(m[COUNT] / m[SQUARES]) if m[SQUARES] > 1e-200 else 0.0
 

@@ -1,8 +1,8 @@
-"""Returns and advantages. Arrays are flat and time-major: step t of environment n is at t·n_envs + n."""
+"""Returns, advantages and targets. Arrays are flat and time-major: step t of environment n is at t·n_envs + n."""
 
 import math
 
-from pgengine.kernels.compile import Flags, Vector, Vector64, kernel, summing_kernel
+from pgengine.kernels.compile import Flags, Matrix, Vector, Vector64, View64, kernel, summing_kernel
 
 
 @kernel
@@ -57,3 +57,32 @@ def observe_returns(
             totals[1] += total * total
             running[n] = 0.0 if terminated[start + n] or truncated[start + n] else total
     totals[0] += len(rewards)
+
+
+@kernel
+def clipped_weights(
+    log_probs: Vector, old_log_probs: Vector, advantages: Vector, clip: float, ratios: Vector, weights: Vector
+) -> None:
+    """PPO's weights on ∇log π. As ∇r = r·∇log π, they are r·A, and 0 where clip(r, 1 ± ε)·A is the smaller."""
+    for i in range(len(ratios)):
+        ratios[i] = math.exp(log_probs[i] - old_log_probs[i])
+    for i in range(len(ratios)):
+        gain = ratios[i] - 1 if advantages[i] > 0 else 1 - ratios[i]
+        weights[i] = 0 if gain > clip else ratios[i] * advantages[i]
+
+
+@kernel
+def soft_targets(
+    outcomes: View64,
+    reward_scale: float,
+    gamma: float,
+    q1: Matrix,
+    q2: Matrix,
+    alpha: float,
+    log_probs: Vector,
+    targets: Vector,
+) -> None:
+    """r + γ·(min Q(s', a') − α·log π(a'|s')), or r alone on termination; `outcomes` has columns r and terminated."""
+    for i in range(len(targets)):
+        value = (q1[i, 0] if q1[i, 0] < q2[i, 0] else q2[i, 0]) - alpha * log_probs[i]
+        targets[i] = reward_scale * outcomes[i, 0] + (0.0 if outcomes[i, 1] else gamma * value)

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from pgengine.kernels.compile import Flags, Matrix, Matrix64, Stream, Vector, Vector64, kernel, subroutine
-from pgengine.kernels.random import below
+from pgengine.kernels.compile import Flags, Ints, Matrix, Matrix64, Stream, Vector, Vector64, kernel, subroutine
+from pgengine.kernels.random import below, permutation
 
 # The columns of an episode's row.
 ENV, RETURN, LENGTH, DISCOUNTED, NEXT_DISCOUNT, CUT_SHORT, COLUMNS = range(7)
@@ -29,6 +29,35 @@ class Rollout(NamedTuple):
     """γᵗ, with t counted from the start of the episode."""
     following: Matrix64
     """What each environment shows after the last step."""
+
+
+class Batch(NamedTuple):
+    """A rollout as an on-policy update takes it."""
+
+    features: Matrix
+    actions: Matrix
+    log_probs: Vector
+    """Under the policy that collected them."""
+    discounts: Vector
+    advantages: Vector
+    returns: Vector
+
+    @property
+    def values(self) -> Vector:
+        """The critic's, when the batch was collected."""
+        return self.returns - self.advantages
+
+
+@kernel
+def shuffle(stream: Stream, batch: Batch, order: Ints, into: Batch) -> None:
+    permutation(stream, order)
+    for i, row in enumerate(order):
+        for j in range(batch.features.shape[1]):
+            into.features[i, j] = batch.features[row, j]
+        for j in range(batch.actions.shape[1]):
+            into.actions[i, j] = batch.actions[row, j]
+        into.log_probs[i], into.discounts[i] = batch.log_probs[row], batch.discounts[row]
+        into.advantages[i], into.returns[i] = batch.advantages[row], batch.returns[row]
 
 
 @subroutine

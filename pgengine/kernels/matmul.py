@@ -6,7 +6,7 @@ A row of the result has the same bits whatever other rows are in the batch.
 from collections.abc import Callable
 
 from pgengine.kernels.compile import Vector, View, kernel, subroutine
-from pgengine.kernels.simd import ADD, LANES, PANEL, STORE, dot, strided, tile, transpose_block
+from pgengine.kernels.simd import ADD, LANES, PANEL, STORE, dots, strided, tile, transpose_block
 
 # Up to this many result columns, dot products beat a tile whose lanes are mostly empty.
 _NARROW = 8
@@ -66,19 +66,13 @@ def _transpose(source: View, target: View) -> None:
             target[j, i] = source[i, j]
 
 
-@subroutine
-def _dot_products(a: View, b: View, c: View, how: int, extra: View) -> None:
-    for j in range(c.shape[1]):
-        for i in range(c.shape[0]):
-            total = dot(a, b, i, j)
-            c[i, j] = total + extra[i, j] if how == ADD else total
-
-
-@subroutine
+@kernel
 def matmul_transposed(a: View, b: View, c: View, how: int, extra: View, scratch: Vector) -> None:
     """c = finish(a·bᵀ, extra), with all rows contiguous. `scratch` has room for b."""
     if len(b) <= _NARROW and how in (STORE, ADD):
-        _dot_products(a, b, c, how, extra)
+        for i in range(0, len(a), LANES):
+            for j in range(len(b)):
+                dots(a, b, c, extra, i, j, how == ADD)
     else:
         flipped = strided(scratch, 0, b.shape[1], len(b), len(b))
         _transpose(b, flipped)

@@ -169,25 +169,31 @@ def _transpose_block(_: Any, source: Any, target: Any, i: Any, j: Any) -> Any:
     return types.void(source, target, types.int64, types.int64), emit
 
 
-def _dot(_: Any, a: Any, b: Any, i: Any, j: Any) -> Any:
-    """The dot product of row i of `a` and row j of `b`."""
+def _dots(_: Any, a: Any, b: Any, c: Any, extra: Any, i: Any, j: Any, add: Any) -> Any:
+    """Sets c[r, j] = a[r]·b[j], plus extra[r, j] if `add`, for up to LANES rows r from i on."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         do = _Emitter(context, builder)
-        a, b = do.matrices(signature, arguments, 2)
-        i, j = arguments[2:]
-        total = cgutils.alloca_once_value(builder, _constant(0))
+        a, b, c, extra = do.matrices(signature, arguments, 4)
+        i, j, add = arguments[4:]
+        last = do.plus(builder.extract_value(a.shape, 0), -1)
+        down = [do.call("llvm.smin.i64", i.type, do.plus(i, r), last) for r in range(LANES)]  # spare lanes repeat it
+        totals = [cgutils.alloca_once_value(builder, _constant(0)) for _ in down]
         with cgutils.for_range_slice(builder, i.type(0), do.columns(a), i.type(LANES)) as (k, _):
             mask = do.first_lanes(builder.sub(do.columns(a), k))
-            left, right = do.load(do.vector(a, i, k), mask), do.load(do.vector(b, j, k), mask)
-            builder.store(do.fma(left, right, builder.load(total)), total)
-        sums, half = builder.load(total), LANES
-        while half := half // 2:
-            upper = _indices((lane + half) % LANES for lane in range(LANES))
-            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, upper))
-        return builder.extract_element(sums, _INT(0))
+            right = do.load(do.vector(b, j, k), mask)
+            for row, total in zip(down, totals, strict=True):
+                builder.store(do.fma(do.load(do.vector(a, row, k), mask), right, builder.load(total)), total)
+        sums, halves = [builder.load(total) for total in totals], [_indices(range(odd, 2 * LANES, 2)) for odd in (0, 1)]
+        while len(sums) > 1:  # adding neighbouring lanes, pair by pair, leaves row r's sum in lane r
+            pairs = zip(sums[::2], sums[1::2], strict=True)
+            sums = [builder.fadd(*(builder.shuffle_vector(*pair, half) for half in halves)) for pair in pairs]
+        with cgutils.for_range(builder, do.plus(builder.sub(down[-1], i), 1)) as lane:
+            row, value = builder.add(i, lane.index), builder.extract_element(sums[0], lane.index)
+            added = builder.fadd(value, builder.load(do.element(extra, row, j)))
+            builder.store(builder.select(add, added, value), do.element(c, row, j))
 
-    return types.float32(a, b, types.int64, types.int64), emit
+    return types.void(a, b, c, extra, types.int64, types.int64, types.boolean), emit
 
 
 def _strided(_: Any, flat: Any, start: Any, rows: Any, columns: Any, pitch: Any) -> Any:
@@ -206,4 +212,4 @@ def _strided(_: Any, flat: Any, start: Any, rows: Any, columns: Any, pitch: Any)
 
 strided: Callable[[Vector, int, int, int, int], View] = intrinsic(_strided)
 transpose_block = intrinsic(_transpose_block)
-dot = intrinsic(_dot)
+dots = intrinsic(_dots)

@@ -20,6 +20,9 @@ class Network(Protocol):
     def backward(self, d_outputs: Matrix) -> None:
         """Sets the network's gradient to that of Σ d_outputs·outputs."""
 
+    def regress(self, inputs: View, targets: Vector, coefficient: float) -> Vector:
+        """`forward` and `backward` in one, for −coefficient·mean (target − output)². Returns target − output."""
+
     def input_gradient(self, d_outputs: Matrix, columns: int) -> Matrix:
         """The gradient of Σ d_outputs·outputs in the last `columns` inputs."""
 

@@ -3,12 +3,14 @@
 import numpy as np
 
 from pgengine.kernels import dense, optimizers
-from pgengine.kernels.compile import Matrix, Vector, View
+from pgengine.kernels.compile import Matrix, Vector, View, unchecked
 from pgengine.kernels.simd import ADD_RELU, ADD_TANH
 from pgengine.networks.interface import BackendName
 from pgengine.networks.mlp import CACHE_LINE, Mlp
 
 _NO_VECTOR, _NO_MATRIX = np.empty(0, np.float32), np.empty((0, 0), np.float32)
+_forward, _backward, _regress = unchecked(dense.forward), unchecked(dense.backward), unchecked(dense.regress)
+_FLOAT32 = np.dtype(np.float32)
 _ONES = np.ones((1, dense.BLOCK), np.float32)
 
 
@@ -38,22 +40,36 @@ class KernelNetwork:
         self._kept = _NO_VECTOR
 
     def predict(self, inputs: View) -> Matrix:
-        return self._run(inputs, _NO_VECTOR)
+        outputs = np.empty((self._rows(inputs), self._outputs_width), _FLOAT32)
+        _forward(self.dense, inputs, _NO_VECTOR, outputs)
+        return outputs
 
     def forward(self, inputs: View) -> Matrix:
-        if len(self._kept) < len(inputs) * self._hidden_units:
-            self._kept = aligned_zeros(len(inputs) * self._hidden_units)
-        self._inputs = inputs
-        return self._run(inputs, self._kept)
+        outputs = np.empty((self._keep(inputs), self._outputs_width), _FLOAT32)
+        _forward(self.dense, inputs, self._kept, outputs)
+        return outputs
+
+    def regress(self, inputs: View, targets: Vector, coefficient: float) -> Vector:
+        rows = self._keep(inputs)
+        if (
+            targets.shape != (rows,)
+            or targets.dtype != _FLOAT32
+            or not targets.flags.c_contiguous
+            or self._outputs_width > 1
+        ):
+            raise ValueError(f"expected one output, and {rows} contiguous float32 targets")
+        work = np.empty((2 * rows, 1), _FLOAT32)
+        _regress(self.dense, inputs, self._kept, targets, 2 * coefficient / rows, _ONES, self._gradient, work)
+        return work[:rows, 0]
 
     def backward(self, d_outputs: Matrix) -> None:
         self._check(d_outputs)
-        dense.backward(self.dense, self._inputs, self._kept, d_outputs, _ONES, self._gradient, _NO_MATRIX)
+        _backward(self.dense, self._inputs, self._kept, d_outputs, _ONES, self._gradient, _NO_MATRIX)
 
     def input_gradient(self, d_outputs: Matrix, columns: int) -> Matrix:
         self._check(d_outputs)
         d_inputs = np.empty((len(d_outputs), min(columns, self._inputs_width)), np.float32)
-        dense.backward(self.dense, self._inputs, self._kept, d_outputs, _ONES, _NO_VECTOR, d_inputs)
+        _backward(self.dense, self._inputs, self._kept, d_outputs, _ONES, _NO_VECTOR, d_inputs)
         return d_inputs
 
     def jvp(self, direction: Vector) -> Matrix:
@@ -61,16 +77,22 @@ class KernelNetwork:
         dense.jvp(self.dense, self._inputs, self._kept, direction.reshape(self._gradient.shape), tangent)
         return tangent
 
-    def _run(self, inputs: View, kept: Vector) -> Matrix:
-        if inputs.shape[1] != self._inputs_width or (inputs.strides[1] != 4 and self._inputs_width > 1):
-            raise ValueError(f"expected contiguous rows of {self._inputs_width} inputs, got shape {inputs.shape}")
-        outputs = np.empty((len(inputs), self._outputs_width), np.float32)
-        dense.forward(self.dense, inputs, kept, outputs)
-        return outputs
+    def _rows(self, inputs: View) -> int:
+        _, width = inputs.shape
+        if width != self._inputs_width or inputs.dtype != _FLOAT32 or (inputs.strides[1] != 4 and width > 1):
+            raise ValueError(f"expected contiguous float32 rows of {self._inputs_width} inputs, got {inputs.shape}")
+        return len(inputs)
+
+    def _keep(self, inputs: View) -> int:
+        rows, self._inputs = self._rows(inputs), inputs
+        if len(self._kept) < rows * self._hidden_units:
+            self._kept = aligned_zeros(rows * self._hidden_units)
+        return rows
 
     def _check(self, d_outputs: Matrix) -> None:
-        if d_outputs.shape != (len(self._inputs), self._outputs_width):
-            raise ValueError(f"d_outputs has shape {d_outputs.shape}, which is not that of the last outputs")
+        shape = len(self._inputs), self._outputs_width
+        if d_outputs.shape != shape or d_outputs.dtype != _FLOAT32 or not d_outputs.flags.c_contiguous:
+            raise ValueError(f"d_outputs must be contiguous float32 of shape {shape}, as the last outputs were")
 
 
 class KernelBackend:

@@ -1,5 +1,6 @@
 """Networks on torch, on the CPU or a GPU. This is the reference that the kernels are held to."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
@@ -40,6 +41,11 @@ class TorchNetwork:
         found = torch.autograd.grad(self._outputs, weights, self._tensor(d_outputs), retain_graph=True)
         for gradient, value in zip(self._gradients, found, strict=True):
             gradient.copy_(value)
+
+    def regress(self, inputs: View, targets: Vector, coefficient: float) -> Vector:
+        errors = targets - self.forward(inputs).reshape(targets.shape)
+        self.backward(errors[:, None] * np.float32(2 * coefficient / len(errors)))
+        return errors
 
     def input_gradient(self, d_outputs: Matrix, columns: int) -> Matrix:
         (found,) = torch.autograd.grad(self._outputs, self._inputs, self._tensor(d_outputs), retain_graph=True)

@@ -1,5 +1,6 @@
 """A job's events, live."""
 
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated
@@ -48,6 +49,7 @@ def stream_events(
 
 
 async def _stream(services: Services, job_id: str, sent: int) -> AsyncIterator[bytes]:
+    began = time.monotonic()
     with suppress(NotFound, Unavailable):  # the client reconnects and is told
         while not services.changes.stopped:
             job = await run_in_threadpool(jobs.get, services.db, job_id)
@@ -57,7 +59,7 @@ async def _stream(services: Services, job_id: str, sent: int) -> AsyncIterator[b
                 sent += len(found)
             elif job.ended:
                 return
-            elif await services.changes.change(job_id, sent, _KEEPALIVE_SECONDS) == sent:
+            elif await services.changes.change(job_id, sent, _KEEPALIVE_SECONDS, began) == sent:
                 yield KEEPALIVE_COMMENT
 
 

@@ -111,6 +111,7 @@ async def create_job(
     idempotency = jobs.Idempotency(key, digest) if key else None
     job = await run_in_threadpool(jobs.replay, services.db, idempotency) if idempotency else None
     if job is None:
+        assert wanted.environment
         info = await services.environments.describe(wanted.environment)
         spec = resolve(wanted, info, services.settings.max_job_memory_bytes).model_dump(mode="json")
         job = await run_in_threadpool(
@@ -144,13 +145,13 @@ async def get_job(
     wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the job to end.")] = 0,
 ) -> Job:
     """The job as it is now or, with `wait`, as soon as it has ended or the time is up."""
-    deadline = time.monotonic() + wait
+    began = time.monotonic()
     while True:
         job = await run_in_threadpool(jobs.get, services.db, job_id)
-        seconds = deadline - time.monotonic()
+        seconds = began + wait - time.monotonic()
         if job.ended or seconds <= 0 or services.changes.stopped:
             return Job.of(job)
-        await services.changes.change(job_id, job.last_event, seconds)
+        await services.changes.change(job_id, job.last_event, seconds, began)
 
 
 @router.delete("/v1/jobs/{job_id}", status_code=204, responses=documented(404))

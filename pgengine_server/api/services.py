@@ -21,7 +21,7 @@ class Services:
         self.wakeups = Wakeups(settings)
         self.environments = Environments(settings)
         self.inference = Inference(settings, self.db, self.wakeups)
-        self.changes = Poller(partial(events.latest, self.db), tick_seconds=0.025)
+        self.changes = Poller(partial(events.latest, self.db), tick_seconds=0.01)
         """Each job's last event number, which every change to the job raises."""
 
     def close(self) -> None:

@@ -52,7 +52,7 @@ def test_every_step_bootstraps_from_its_true_next_observation(environment):
 def test_every_step_of_a_rollout_is_in_one_minibatch():
     trainer = Trainer(quick_spec("Pendulum-v1", "ppo", n_envs=1, n_steps=65))
     batch = trainer.algorithm.estimate(trainer.collector.collect(SAMPLE))
-    parts = list(trainer.algorithm.minibatches(batch, 64))
+    parts = list(trainer.algorithm.minibatches(batch, 64, 1))
     assert [len(part.actions) for part in parts] == [64, 1]
     rows = [np.column_stack(part) for part in parts]
     np.testing.assert_array_equal(np.unique(np.vstack(rows), axis=0), np.unique(np.column_stack(batch), axis=0))

@@ -147,7 +147,7 @@ def test_sac(where, width, size):
 
     x, log_prob = draw(next_inputs)
     soft_value = torch.minimum(*both(target, x)) - 0.4 * log_prob
-    y = (2 * torch.tensor(batch.rewards) + 0.9 * (1 - torch.tensor(batch.terminated)) * soft_value).detach()
+    y = (2 * torch.tensor(batch.outcomes[:, 0]) + 0.9 * (1 - torch.tensor(batch.outcomes[:, 1])) * soft_value).detach()
     critic_loss = sum(((value - y) ** 2).mean() for value in both(q, inputs)) / 2
 
     metrics = sac.improve(batch, 2.0, 1.0, True)

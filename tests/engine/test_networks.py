@@ -99,8 +99,10 @@ def test_wrong_shapes_never_reach_a_kernel():
     net.forward(np.zeros((5, 3), np.float32))
     with pytest.raises(ValueError, match="d_outputs"):
         net.backward(np.zeros((6, 2), np.float32))
-    with pytest.raises(TypeError, match="No matching definition"):  # rather than a compilation
+    with pytest.raises(ValueError, match="float32"):
         net.predict(np.zeros((5, 3), np.int32))
+    with pytest.raises(TypeError, match="No matching definition"):  # rather than a compilation
+        net.jvp(np.zeros(net.dense.parameters.shape))
 
 
 @pytest.mark.parametrize("max_norm", [None, 0.5])
