@@ -8,11 +8,17 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from pgengine import jobs
+from pgengine.analysis.spec import AnalysisResult
+from pgengine.datasets import reading, writing
+from pgengine.datasets.columns import ReadOptions
+from pgengine.datasets.dataset import Dataset
 from pgengine.envs.catalogue import describe
 from pgengine.policy import Policy
 from pgengine.results import Evaluation, Point
-from pgengine.spec import TrainSpec, parse_request, resolve
-from pgengine.trainer import Trainer
+from pgengine.run import Run
+from pgengine.spec import TrainSpec
+from pgengine.validation import validate
 
 
 class Result(NamedTuple):
@@ -24,18 +30,30 @@ class Result(NamedTuple):
     spec: TrainSpec
 
 
-def make_spec(environment: str | dict[str, Any], algorithm: str, **fields: Any) -> TrainSpec:
-    """Checks and completes a job. The arguments are the fields of `POST /v1/jobs`."""
-    request = parse_request({"environment": environment, "algorithm": algorithm, **fields})
-    assert request.environment
-    return resolve(request, describe(request.environment), psutil.virtual_memory().total)
+File = str | os.PathLike[str]
+Environment = str | dict[str, Any] | None
+AnyPolicy = Result | Policy | File
+"""Only a Result knows the whole environment that it was trained in, with its kwargs."""
 
 
-def train(environment: str | dict[str, Any], algorithm: str, **fields: Any) -> Result:
+def make_spec(environment: Environment, algorithm: str, **fields: Any) -> TrainSpec:
+    """Checks and completes a training job. The arguments are those of `train`."""
+    spec: TrainSpec = _prepare({"kind": "train", "environment": environment, "algorithm": algorithm, **fields})[0]
+    return spec
+
+
+def train(
+    environment: Environment,
+    algorithm: str,
+    *,
+    dataset: Dataset | File | None = None,
+    init_from: AnyPolicy | None = None,
+    **fields: Any,
+) -> Result:
     """Runs a job in this process. The arguments are the fields of `POST /v1/jobs`."""
-    spec = make_spec(environment, algorithm, **fields)
+    spec, trainer = _start("train", environment, algorithm=algorithm, dataset=dataset, init_from=init_from, **fields)
     curves: dict[str, list[Point]] = defaultdict(list)
-    with closing(Trainer(spec)) as trainer:
+    with closing(trainer):
         while not trainer.done:
             points, checkpoint = trainer.advance()
             for point in points:
@@ -45,6 +63,56 @@ def train(environment: str | dict[str, Any], algorithm: str, **fields: Any) -> R
     return Result(*best, dict(curves), spec)
 
 
-def load(path: str | os.PathLike[str]) -> Policy:
+def record(policy: AnyPolicy, environment: Environment = None, **fields: Any) -> Dataset:
+    """Plays a policy and keeps each step. The fields are those of a `record` job."""
+    dataset = _finish("record", environment, policy=policy, **fields).dataset()
+    assert dataset
+    return dataset
+
+
+def analyze(policy: AnyPolicy | None = None, environment: Environment = None, **fields: Any) -> AnalysisResult:
+    """Compares estimators of the policy's gradient. The fields are those of a `gradient_analysis` job."""
+    return AnalysisResult.model_validate(_finish("gradient_analysis", environment, policy=policy, **fields).result())
+
+
+def load(path: File) -> Policy:
     """Opens a policy that `Policy.save` wrote or a server gave. No code in the file can run."""
     return Policy.from_bytes(Path(path).read_bytes())
+
+
+def read_dataset(path: File, **options: Any) -> Dataset:
+    """Reads CSV or JSON Lines. The options are those of `POST /v1/datasets`."""
+    return reading.read(Path(path).read_bytes(), validate(ReadOptions, options), psutil.virtual_memory().total)
+
+
+def write_dataset(dataset: Dataset, path: File) -> None:
+    """As CSV if the name ends in .csv, else as JSON Lines."""
+    with Path(path).open("wb") as file:
+        file.writelines(writing.write(dataset, "csv" if Path(path).suffix.lower() == ".csv" else "jsonl"))
+
+
+def _prepare(fields: dict[str, Any]) -> tuple[Any, Policy | None, Dataset | None]:
+    kind = jobs.KINDS[fields["kind"]]
+    source, rows = fields.get(kind.policy_field), fields.get("dataset")
+    # A request holds names where a caller gives the things themselves.
+    names = {name: "given" for name in (kind.policy_field, "dataset") if fields.get(name) is not None}
+    trained_in = source.spec.environment if isinstance(source, Result) else None
+    request = jobs.with_environment(kind.parse(fields | names), lambda: trained_in)
+    source = source.policy if isinstance(source, Result) else source
+    policy = source if isinstance(source, Policy | None) else load(source)
+    dataset = rows if isinstance(rows, Dataset | None) else read_dataset(rows)
+    environment, memory = describe(request.environment) if request.environment else None, psutil.virtual_memory().total
+    given = jobs.Given(environment, policy.info if policy else None, dataset, memory, memory // 4)
+    return kind.resolve(request, given), policy, dataset
+
+
+def _start(kind: str, environment: Environment, **fields: Any) -> tuple[Any, Run]:
+    spec, policy, dataset = _prepare({"kind": kind, "environment": environment, **fields})
+    return spec, jobs.KINDS[kind].start(spec, None, policy, dataset)
+
+
+def _finish(kind: str, environment: Environment, **fields: Any) -> Run:
+    with closing(_start(kind, environment, **fields)[1]) as run:
+        while not run.done:
+            run.advance()
+    return run

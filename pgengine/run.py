@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from pgengine import archive
+from pgengine.datasets.dataset import Dataset
 from pgengine.errors import Diverged, InvalidFile
 from pgengine.networks.interface import BackendName
 from pgengine.policy import Policy
@@ -67,8 +68,8 @@ class Run(Stateful, ABC):
     def state(self) -> bytes:
         return archive.pack("trainer state", {"run": self.label}, self.state_dict())
 
-    def snapshot(self) -> Policy | None:
-        """The policy as it is now, unevaluated, if the run makes one."""
+    def dataset(self) -> Dataset | None:
+        """What a finished run has recorded, if it records."""
         return None
 
     def result(self) -> dict[str, Any] | None:

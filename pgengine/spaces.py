@@ -192,6 +192,12 @@ class MultiDiscrete(_Choices):
     nvec: tuple[_Count, ...]
     start: tuple[_Start, ...]
 
+    @model_validator(mode="after")
+    def _one_range_each(self) -> Self:
+        if not len(self.nvec) == len(self.start) == self.width:
+            raise ValueError("nvec and start need one number for each entry of the shape")
+        return self
+
     @cached_property
     def ranges(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         return np.reshape(self.start, self.shape), np.reshape(self.nvec, self.shape)

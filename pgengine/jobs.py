@@ -1,0 +1,108 @@
+"""The kinds of job. The API, the worker and the library all go from a request to a run through here."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from pgengine.analysis.run import GradientAnalysis
+from pgengine.analysis.spec import AnalysisRequest, AnalysisSpec, resolve_analysis
+from pgengine.datasets.dataset import Dataset
+from pgengine.datasets.recording import Recording, RecordRequest, RecordSpec, resolve_recording
+from pgengine.demonstrations import FEWEST_ROWS_TO_HOLD_OUT
+from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
+from pgengine.errors import InvalidInput
+from pgengine.policy import Policy, PolicyInfo
+from pgengine.run import Run
+from pgengine.spec import TrainRequest, TrainSpec, parse_request, resolve
+from pgengine.trainer import Trainer
+from pgengine.validation import Model, nearest, validate
+
+JobRequest = TrainRequest | RecordRequest | AnalysisRequest
+
+
+class Given(NamedTuple):
+    """What a request names, looked up, and the limits that hold for it."""
+
+    environment: EnvironmentInfo | None
+    policy: PolicyInfo | None
+    dataset: Dataset | None
+    max_memory_bytes: int
+    max_dataset_bytes: int
+
+
+class Kind(NamedTuple):
+    parse: Callable[[object], JobRequest]
+    resolve: Callable[[Any, Given], Model]
+    """From its request to its spec. Refuses what can be known to fail."""
+    Spec: type[Model]
+    start: Callable[[Any, bytes | None, Any, Any], Run]
+    """From its spec, and the state, policy and dataset that it may have."""
+    policy_field: str = "policy"
+    extendable: bool = False
+    """Whether it can go on to a higher `total_steps`."""
+
+
+def _resolve_training(request: TrainRequest, given: Given) -> TrainSpec:
+    environment, policy, dataset = given[:3]
+    source = environment or policy or (dataset and dataset.info)
+    assert source
+    spaces = source.observation_space, source.action_space
+    if dataset:
+        if not environment and dataset.info.rows < FEWEST_ROWS_TO_HOLD_OUT:
+            raise InvalidInput.of("dataset", f"needs {FEWEST_ROWS_TO_HOLD_OUT} rows, or an environment to be scored in")
+        try:
+            dataset.fitted(*spaces)
+        except InvalidInput as error:
+            raise error.within("dataset") from None
+    return resolve(request, environment or spaces, given.max_memory_bytes, policy)
+
+
+def _start_training(spec: TrainSpec, state: bytes | None, policy: Policy | None, dataset: Dataset | None) -> Run:
+    rows = dataset.demonstrations(spec.observation_space, spec.action_space) if dataset else None
+    return Trainer(spec, state, start=policy, demonstrations=rows)
+
+
+def _resolve_recording(request: RecordRequest, given: Given) -> RecordSpec:
+    assert given.environment
+    assert given.policy
+    return resolve_recording(request, given.environment, given.policy, given.max_dataset_bytes)
+
+
+def _resolve_analysis(request: AnalysisRequest, given: Given) -> AnalysisSpec:
+    assert given.environment
+    return resolve_analysis(request, given.environment, given.max_memory_bytes, given.policy)
+
+
+KINDS = {
+    "train": Kind(parse_request, _resolve_training, TrainSpec, _start_training, "init_from", extendable=True),
+    "record": Kind(
+        partial(validate, RecordRequest),
+        _resolve_recording,
+        RecordSpec,
+        lambda spec, state, policy, _: Recording(spec, state, policy=policy),
+    ),
+    "gradient_analysis": Kind(
+        partial(validate, AnalysisRequest),
+        _resolve_analysis,
+        AnalysisSpec,
+        lambda spec, state, policy, _: GradientAnalysis(spec, state, policy=policy),
+    ),
+}
+
+
+def parse(data: object) -> JobRequest:
+    kind = data.get("kind", "train") if isinstance(data, dict) else "train"
+    if not (isinstance(kind, str) and kind in KINDS):
+        raise InvalidInput.of("kind", f"unknown kind; choose from {', '.join(KINDS)}", nearest(str(kind), KINDS))
+    return KINDS[kind].parse(data)
+
+
+def with_environment(request: JobRequest, trained_in: Callable[[], EnvironmentSpec | None]) -> JobRequest:
+    """A job that plays a policy does so, unless it says otherwise, where the policy was trained."""
+    if request.environment or isinstance(request, TrainRequest):
+        return request
+    if not request.policy:
+        raise InvalidInput.of("environment", "required, unless there is a policy to take it from")
+    if (environment := trained_in()) is None:
+        raise InvalidInput.of("environment", "required: the policy does not come with one")
+    return request.model_copy(update={"environment": environment})
