@@ -2,7 +2,17 @@
 
 from pgengine_client.client import Client
 from pgengine_client.errors import ApiError, ClientError, JobFailed, Unreachable
-from pgengine_client.resources import Answer, BatchAnswer, Checkpoint, CurvePoint, Evaluation, Event, Job, Policy
+from pgengine_client.resources import (
+    Answer,
+    BatchAnswer,
+    Checkpoint,
+    CurvePoint,
+    Dataset,
+    Evaluation,
+    Event,
+    Job,
+    Policy,
+)
 
 __all__ = [
     "Answer",
@@ -12,6 +22,7 @@ __all__ = [
     "Client",
     "ClientError",
     "CurvePoint",
+    "Dataset",
     "Evaluation",
     "Event",
     "Job",

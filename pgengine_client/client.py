@@ -15,17 +15,22 @@ import httpx
 
 from pgengine_client.errors import ApiError, ClientError, JobFailed, Unreachable
 from pgengine_client.resources import (
+    AnalysisOptions,
     Answer,
     BatchAnswer,
     Checkpoint,
     CurvePoint,
+    Dataset,
+    DatasetOptions,
     Event,
     Job,
     JobOptions,
     Policy,
     QueryOptions,
+    RecordOptions,
 )
 
+Environment = str | Mapping[str, Any] | None
 _ENDED = ("succeeded", "failed", "cancelled")
 _LONGEST_POLL = 20.0
 _RETRY_PAUSE = 0.25
@@ -74,14 +79,22 @@ class Client:
         """The environments, each with its spaces and the algorithms that fit it."""
         return list(self._pages("/v1/environments"))
 
-    def train(self, environment: str | Mapping[str, Any], algorithm: str, **options: Unpack[JobOptions]) -> Job:
-        """Submit a job and wait for it. Raises JobFailed unless it succeeds."""
-        job = self.wait(self.submit(environment, algorithm, **options)["id"])
-        if job["status"] != "succeeded":
-            raise JobFailed(job)
-        return job
+    def train(self, environment: Environment, algorithm: str, **options: Unpack[JobOptions]) -> Job:
+        """Submit a job and wait for it. Raises JobFailed unless it succeeds, as `record` and `analyze` do."""
+        return self._succeed(self.submit(environment, algorithm, **options))
 
-    def submit(self, environment: str | Mapping[str, Any], algorithm: str, **options: Unpack[JobOptions]) -> Job:
+    def record(self, policy: str, environment: Environment = None, **options: Unpack[RecordOptions]) -> Job:
+        """Play a policy, by default where it was trained. The job's `dataset_id` names what was recorded."""
+        return self._succeed(self.create({"kind": "record", "policy": policy, "environment": environment, **options}))
+
+    def analyze(
+        self, policy: str | None = None, environment: Environment = None, **options: Unpack[AnalysisOptions]
+    ) -> Job:
+        """Compare estimators of the policy's gradient. The job has the `result`."""
+        request = {"kind": "gradient_analysis", "policy": policy, "environment": environment, **options}
+        return self._succeed(self.create(request))
+
+    def submit(self, environment: Environment, algorithm: str, **options: Unpack[JobOptions]) -> Job:
         """Submit a job and return at once."""
         return self.create({"environment": environment, "algorithm": algorithm, **options})
 
@@ -93,9 +106,9 @@ class Client:
     def job(self, job_id: str) -> Job:
         return cast(Job, self._send("GET", _job(job_id)).json())
 
-    def jobs(self, *, status: str | None = None, page_size: int = 100) -> Iterator[Job]:
+    def jobs(self, *, status: str | None = None, kind: str | None = None, page_size: int = 100) -> Iterator[Job]:
         """All jobs, newest first, fetched a page at a time."""
-        return self._pages("/v1/jobs", status=status, limit=page_size)
+        return self._pages("/v1/jobs", status=status, kind=kind, limit=page_size)
 
     def wait(self, job_id: str, timeout: float = math.inf) -> Job:
         """The job once it has ended, however it did. Raises TimeoutError after `timeout` seconds."""
@@ -166,6 +179,37 @@ class Client:
         Path(path).write_bytes(content)
         return Path(path)
 
+    def upload_dataset(self, path: str | os.PathLike[str], **options: Unpack[DatasetOptions]) -> Dataset:
+        """Upload a CSV or JSON Lines file."""
+        params = {name: _parameter(value) for name, value in options.items() if value is not None}
+        content, headers = Path(path).read_bytes(), {"Content-Type": "application/octet-stream"}
+        response = self._send("POST", "/v1/datasets", content, params=params, headers=headers, retry=False)
+        return cast(Dataset, response.json())
+
+    def datasets(self) -> Iterator[Dataset]:
+        """All datasets, newest first."""
+        return self._pages("/v1/datasets")
+
+    def dataset(self, dataset_id: str) -> Dataset:
+        return cast(Dataset, self._send("GET", _dataset(dataset_id)).json())
+
+    def download_dataset(self, dataset_id: str, path: str | os.PathLike[str]) -> Path:
+        """Save a dataset: as CSV if the name ends in .csv, else as JSON Lines."""
+        params = {"format": "csv" if Path(path).suffix.lower() == ".csv" else "jsonl"}
+        content = self._send("GET", f"{_dataset(dataset_id)}/file", params=params).content
+        Path(path).write_bytes(content)
+        return Path(path)
+
+    def delete_dataset(self, dataset_id: str) -> None:
+        """Jobs that learn from it are not harmed."""
+        self._send("DELETE", _dataset(dataset_id), retry=False)
+
+    def _succeed(self, job: Job) -> Job:
+        job = self.wait(job["id"])
+        if job["status"] != "succeeded":
+            raise JobFailed(job)
+        return job
+
     def _query(self, policy: str, query: Mapping[str, Any]) -> Any:
         return self._send("POST", f"{_policy(policy)}/act", query).json()
 
@@ -181,7 +225,7 @@ class Client:
         self,
         method: str,
         path: str,
-        body: Mapping[str, Any] | None = None,
+        body: Mapping[str, Any] | bytes | None = None,
         *,
         params: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
@@ -189,7 +233,7 @@ class Client:
         stream: bool = False,
     ) -> httpx.Response:
         # NaN is sent as it is, so that the server names the field that holds it.
-        content = None if body is None else json.dumps(body, default=_plain)
+        content = body if isinstance(body, bytes | None) else json.dumps(body, default=_plain)
         request = self._http.build_request(
             method,
             path,
@@ -222,6 +266,16 @@ def _job(job_id: str) -> str:
 
 def _policy(policy: str) -> str:
     return f"/v1/policies/{quote(policy, safe='')}"
+
+
+def _dataset(dataset_id: str) -> str:
+    return f"/v1/datasets/{quote(dataset_id, safe='')}"
+
+
+def _parameter(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return json.dumps(value, default=_plain)
+    return value if isinstance(value, str) else ",".join(value)
 
 
 def _plain(value: Any) -> Any:

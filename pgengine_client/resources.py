@@ -1,11 +1,13 @@
 """The shapes of what is sent and received. Apart from Event they are plain dicts, as in the HTTP API."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 
 class JobOptions(TypedDict, total=False):
     name: str | None
+    dataset: str | None
+    init_from: str | None
     hyperparameters: Mapping[str, Any]
     total_steps: int | None
     seed: int | None
@@ -13,6 +15,36 @@ class JobOptions(TypedDict, total=False):
     log_freq: int | None
     n_eval_episodes: int
     eval_max_steps: int
+
+
+class RecordOptions(TypedDict, total=False):
+    name: str | None
+    total_steps: int
+    deterministic: bool | None
+    seed: int | None
+
+
+class AnalysisOptions(TypedDict, total=False):
+    name: str | None
+    seed: int | None
+    gamma: float
+    batch_episodes: int
+    estimates: int
+    lambdas: Sequence[float]
+    epsilon: float
+    critic_batches: int
+    reference_batches: int
+    max_steps: int
+
+
+class DatasetOptions(TypedDict, total=False):
+    name: str | None
+    observation: str | Sequence[str] | None
+    action: str | Sequence[str] | None
+    observation_space: str | Mapping[str, Any] | None
+    action_space: str | Mapping[str, Any] | None
+    decimal: str | None
+    encoding: str | None
 
 
 class QueryOptions(TypedDict, total=False):
@@ -25,9 +57,10 @@ class QueryOptions(TypedDict, total=False):
 class Evaluation(TypedDict):
     metric: str
     score: float
-    mean_return: float
-    std_return: float
-    mean_length: float
+    average_value: float | None
+    mean_return: float | None
+    std_return: float | None
+    mean_length: float | None
     episodes: int
     deterministic: bool
     cut_off: int
@@ -46,12 +79,7 @@ class Job(TypedDict):
     evaluation: Evaluation | None
     environment: dict[str, Any] | None
     algorithm: str | None
-    hyperparameters: dict[str, Any]
     seed: int
-    eval_freq: int
-    log_freq: int
-    n_eval_episodes: int
-    eval_max_steps: int
     observation_space: dict[str, Any]
     action_space: dict[str, Any]
     reproducible: bool
@@ -59,6 +87,33 @@ class Job(TypedDict):
     created_at: str
     started_at: str | None
     finished_at: str | None
+    # Of training
+    dataset: NotRequired[str | None]
+    init_from: NotRequired[str | None]
+    hyperparameters: NotRequired[dict[str, Any]]
+    eval_freq: NotRequired[int]
+    log_freq: NotRequired[int]
+    n_eval_episodes: NotRequired[int]
+    eval_max_steps: NotRequired[int]
+    # Of recording and analysis, which also show the rest of their requests
+    policy: NotRequired[str | None]
+    dataset_id: NotRequired[str | None]
+    result: NotRequired[dict[str, Any] | None]
+
+
+class Dataset(TypedDict):
+    id: str
+    name: str | None
+    job_id: str | None
+    rows: int
+    size: int
+    observation_space: dict[str, Any]
+    action_space: dict[str, Any]
+    observation_columns: list[str]
+    action_columns: list[str]
+    extra_columns: list[str]
+    ignored_columns: list[str]
+    created_at: str
 
 
 class CurvePoint(TypedDict):
@@ -89,7 +144,7 @@ class Checkpoint(TypedDict):
 
 class Policy(Checkpoint):
     algorithm: str
-    environment: str
+    environment: str | None
     observation_space: dict[str, Any]
     action_space: dict[str, Any]
     network: dict[str, Any]

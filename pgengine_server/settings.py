@@ -59,7 +59,9 @@ class Settings(BaseSettings):
     max_job_memory_bytes: ByteSize = ByteSize(8 * 2**30)
     """The most memory that a job may need."""
     max_body_bytes: ByteSize = ByteSize(16 * 2**20)
-    """The largest request body."""
+    """The largest request body, other than a dataset."""
+    max_dataset_bytes: ByteSize = ByteSize(256 * 2**20)
+    """The largest dataset, both as an uploaded file and as stored, at 8 bytes a number."""
 
     lease_seconds: Seconds = 30
     """How long a silent worker keeps its job."""

@@ -9,13 +9,13 @@ from starlette.middleware import Middleware
 
 from pgengine.errors import InvalidInput, Problem
 from pgengine.validation import nearest
-from pgengine_server.api import catalogue, checkpoints, curves, events, health, jobs, openapi, policies
+from pgengine_server.api import catalogue, checkpoints, curves, datasets, events, health, jobs, openapi, policies
 from pgengine_server.api.guard import Guard
 from pgengine_server.api.inputs import refuse_unknown_parameters
 from pgengine_server.api.problems import REFUSALS, documented, explain, problem
 from pgengine_server.api.services import Services
 
-_ROUTERS = [module.router for module in (health, catalogue, jobs, curves, events, checkpoints, policies)]
+_ROUTERS = [module.router for module in (health, catalogue, jobs, curves, events, checkpoints, policies, datasets)]
 
 
 class _App(FastAPI):
@@ -41,6 +41,7 @@ def create_app(services: Services) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redirect_slashes=False,
+        docs_url=None,  # both pages would load their scripts from another site
         redoc_url=None,
     )
     app.state.services = services
@@ -59,4 +60,6 @@ async def _explain_parameters(_: Request, error: RequestValidationError) -> Resp
 
 async def _explain_path(request: Request, _: Exception) -> Response:
     path = nearest(request.scope["path"], request.app.openapi()["paths"])
-    return problem(404, f"there is no such path; the nearest is {path}" if path else "no such path; /docs lists them")
+    return problem(
+        404, f"there is no such path; the nearest is {path}" if path else "no such path; /openapi.json lists them"
+    )

@@ -37,6 +37,8 @@ class Preset(Resource):
 class Algorithm(Resource):
     id: str
     title: str
+    needs_dataset: bool
+    """Whether it learns from a dataset's actions. An environment is then optional, and only for evaluation."""
     hyperparameters: dict[str, Any]
     """Their JSON Schema, with the defaults that hold where no preset does."""
     observation_spaces: list[str]
@@ -55,6 +57,8 @@ class Environment(Resource, extra="forbid"):
     reward_threshold: float | None = None
     compiled: bool = False
     """Whether it runs inside the kernels, which is many times faster."""
+    finite: bool = False
+    """Whether a gradient analysis can use the exact gradient and the optimum."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """The arguments that a request may set, with their defaults."""
     algorithms: list[str] = Field(default_factory=list)
@@ -94,6 +98,7 @@ def _algorithm(name: str) -> Algorithm:
     return Algorithm(
         id=name,
         title=algorithm.title,
+        needs_dataset=algorithm.imitates,
         hyperparameters=algorithm.Hyperparameters.model_json_schema(),
         observation_spaces=sorted({seen for seen, _ in pairs}),
         action_spaces=sorted({done for _, done in pairs}),

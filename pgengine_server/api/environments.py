@@ -1,6 +1,7 @@
 """What the API knows about environments, learnt from the probe and kept."""
 
 import asyncio
+import hashlib
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 import orjson
 from cachetools import LRUCache
+from starlette.concurrency import run_in_threadpool
 
 from pgengine.envs import catalogue
 from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
@@ -26,7 +28,7 @@ class Environments:
 
     async def describe(self, spec: EnvironmentSpec) -> EnvironmentInfo:
         """Raises InvalidInput. A failure is not kept: the next request tries again."""
-        key = spec.model_dump_json()
+        key = await run_in_threadpool(lambda: hashlib.sha256(spec.model_dump_json().encode()).hexdigest())
         if key not in self._known:
             self._known[key] = asyncio.create_task(self._describe([spec]))
         try:
@@ -50,7 +52,8 @@ class Environments:
         return dict(zip(ids, await self._describe([EnvironmentSpec(id=each) for each in ids]), strict=True))
 
     async def _describe(self, specs: Sequence[EnvironmentSpec]) -> list[Outcome]:
-        outcomes = {spec.id: _describe_here(spec) for spec in specs if self._runs_only_our_code(spec.id)}
+        ours = [spec for spec in specs if self._runs_only_our_code(spec.id)]
+        outcomes = {spec.id: await run_in_threadpool(_describe_here, spec) for spec in ours}
         while rest := [spec for spec in specs if spec.id not in outcomes]:
             lines = await self._probe(rest)
             if not lines:

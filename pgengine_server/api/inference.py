@@ -1,15 +1,14 @@
 """Answering action queries, in this process or on an inference worker."""
 
 import asyncio
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import orjson
 from cachetools import TTLCache
 from starlette.concurrency import run_in_threadpool
 
-from pgengine.errors import InvalidInput
 from pgengine.policy import Policy
 from pgengine.query import Query, answer
 from pgengine.validation import validate
@@ -75,11 +74,8 @@ class Inference:
         return queries.unpack(packed)
 
     def _submit(self, checkpoint_id: str, body: bytes) -> str:
-        query = validate(Query, parse_json(body))
-        try:
-            request = orjson.dumps(dict(query))  # NaN becomes null, which the worker refuses too
-        except orjson.JSONEncodeError:
-            raise InvalidInput.of("observation", "holds a whole number that does not fit in 64 bits") from None
+        validate(Query, parse_json(body))
+        request = body.removeprefix(BOM_UTF8)  # as it came, so that the worker sees what this process would
         self._require_worker()
         query_id = queries.submit(self._db, checkpoint_id, request, self._settings.inference_timeout_seconds)
         if not self._wakeups.inference(query_id):

@@ -22,8 +22,12 @@ async def read_body(request: Request, limit: int) -> bytes:
     media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type not in _JSON_TYPES or headers.get("content-encoding", "identity") != "identity":
         raise HTTPException(415, "send the body as uncompressed JSON, with Content-Type: application/json")
+    return await read_bytes(request, limit)
+
+
+async def read_bytes(request: Request, limit: int) -> bytes:
     body = bytearray()
-    declared = int(headers.get("content-length", 0))
+    declared = int(request.headers.get("content-length", 0))
     while max(declared, len(body)) <= limit:
         message = await request.receive()
         if message["type"] == "http.disconnect":

@@ -1,24 +1,26 @@
 """Jobs: submitting, reading and steering them."""
 
-import hashlib
-import json
 import time
 from datetime import datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from fastapi import APIRouter, BackgroundTasks, Header, Query, Request, Response
+from pydantic import Field, RootModel
 from starlette.concurrency import run_in_threadpool
 
+from pgengine.analysis.spec import AnalysisResult, AnalysisSpec
+from pgengine.datasets.recording import RecordSpec
 from pgengine.envs.catalogue import EnvironmentSpec
+from pgengine.jobs import KINDS
 from pgengine.results import Evaluation
 from pgengine.spaces import Space
-from pgengine.spec import parse_request, resolve
 from pgengine.validation import Model, Steps, validate
-from pgengine_server.api.inputs import read_settings
+from pgengine_server.api.inputs import read_body, read_settings
 from pgengine_server.api.openapi import JOB_REQUEST, json_body
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
 from pgengine_server.api.services import UseServices
+from pgengine_server.api.submission import submit
 from pgengine_server.store import jobs
 
 router = APIRouter(tags=["jobs"])
@@ -30,30 +32,31 @@ class JobError(Resource):
     step: int | None
 
 
-class Job(Resource):
+class JobEnvironment(Resource, extra="forbid"):
+    type: str
     id: str
-    kind: str
+    kwargs: dict[str, Any] | None
+    """Null if they take over 16 KiB; `GET /v1/jobs/{id}/environment` has them."""
+    max_episode_steps: int | None
+
+
+class _Job(Resource):
+    id: str
     name: str | None
     status: jobs.Status
     status_reason: str | None
     """Why it waits or is being retried."""
     error: JobError | None
     steps: int
-    """Transitions so far, over all environments."""
+    """Transitions so far, over all environments; for an analysis, episodes."""
     total_steps: int
     policy_id: str | None
     """The best checkpoint so far."""
     evaluation: Evaluation | None
     """That checkpoint, on episodes that played no part in picking it."""
-    environment: EnvironmentSpec | None
+    environment: JobEnvironment | None
     algorithm: str | None
-    hyperparameters: dict[str, Any]
-    """In full: the request's, over the preset's, over the algorithm's defaults."""
     seed: int
-    eval_freq: int
-    log_freq: int
-    n_eval_episodes: int
-    eval_max_steps: int
     observation_space: Space
     action_space: Space
     reproducible: bool
@@ -64,6 +67,33 @@ class Job(Resource):
     started_at: datetime | None
     finished_at: datetime | None
 
+
+class TrainJob(_Job):
+    kind: Literal["train"]
+    dataset: str | None
+    init_from: str | None
+    """The checkpoint that it started from."""
+    hyperparameters: dict[str, Any]
+    """In full: the request's, over the preset's, over the algorithm's defaults."""
+    eval_freq: int
+    log_freq: int
+    n_eval_episodes: int
+    eval_max_steps: int
+
+
+class RecordJob(_Job, RecordSpec, extra="ignore"):
+    kind: Literal["record"]
+    dataset_id: str | None
+    """What it has recorded, once it has succeeded."""
+
+
+class AnalysisJob(_Job, AnalysisSpec, extra="ignore"):
+    kind: Literal["gradient_analysis"]
+    result: AnalysisResult | None
+    """Once it has succeeded. Always null in a list of jobs."""
+
+
+class Job(RootModel[Annotated[TrainJob | RecordJob | AnalysisJob, Field(discriminator="kind")]]):
     @classmethod
     def of(cls, job: jobs.Job) -> Self:
         return cls.model_validate(vars(job) | job.spec)
@@ -88,6 +118,10 @@ _EXAMPLES = {
         "total_steps": 20000,
         "seed": 0,
     },
+    "Imitate a dataset": {"environment": "CartPole-v1", "algorithm": "mle", "dataset": "data_…"},
+    "Go on from another job's policy": {"environment": "CartPole-v1", "algorithm": "ppo", "init_from": "job_…"},
+    "Record a policy": {"kind": "record", "policy": "job_…", "total_steps": 5000, "deterministic": False},
+    "Compare gradient estimators": {"kind": "gradient_analysis", "environment": "pgengine/ShortCorridor-v0"},
 }
 
 
@@ -104,20 +138,9 @@ async def create_job(
         Header(alias="Idempotency-Key", min_length=1, max_length=255, description="Repeats give the first job again."),
     ] = None,
 ) -> Job:
-    """Queue a training job. What can be known to fail is refused here."""
-    body = await read_settings(request)
-    wanted = parse_request(body)
-    digest = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
-    idempotency = jobs.Idempotency(key, digest) if key else None
-    job = await run_in_threadpool(jobs.replay, services.db, idempotency) if idempotency else None
-    if job is None:
-        assert wanted.environment
-        info = await services.environments.describe(wanted.environment)
-        spec = resolve(wanted, info, services.settings.max_job_memory_bytes).model_dump(mode="json")
-        job = await run_in_threadpool(
-            jobs.create, services.db, spec, kind=wanted.kind, name=wanted.name, idempotency=idempotency
-        )
-        afterwards.add_task(services.wakeups.training)
+    """Queue a job of any kind. What can be known to fail is refused here."""
+    job = await submit(services, await read_body(request, services.settings.max_body_bytes), key)
+    afterwards.add_task(services.wakeups.training)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return Job.of(job)
 
@@ -126,6 +149,7 @@ async def create_job(
 def list_jobs(
     services: UseServices,
     status: Annotated[list[jobs.Status], Query(default_factory=list, max_length=10, description="May be repeated.")],
+    kind: str | None = None,
     algorithm: str | None = None,
     environment: str | None = None,
     limit: Limit = 100,
@@ -133,7 +157,7 @@ def list_jobs(
 ) -> JobPage:
     """Newest first."""
     page = jobs.page(
-        services.db, limit=limit, cursor=cursor, status=status, algorithm=algorithm, environment=environment
+        services.db, limit=limit, cursor=cursor, status=status, kind=kind, algorithm=algorithm, environment=environment
     )
     return JobPage(data=[Job.of(job) for job in page.jobs], next_cursor=page.next_cursor)
 
@@ -152,6 +176,13 @@ async def get_job(
         if job.ended or seconds <= 0 or services.changes.stopped:
             return Job.of(job)
         await services.changes.change(job_id, job.last_event, seconds, began)
+
+
+@router.get("/v1/jobs/{job_id}/environment", responses=documented(404))
+def get_job_environment(job_id: str, services: UseServices) -> EnvironmentSpec | None:
+    """With its kwargs, however large."""
+    environment = jobs.whole_spec(services.db, jobs.get(services.db, job_id))["environment"]
+    return EnvironmentSpec.model_validate(environment) if environment else None
 
 
 @router.delete("/v1/jobs/{job_id}", status_code=204, responses=documented(404))
@@ -181,6 +212,7 @@ def pause_job(job_id: str, services: UseServices) -> Job:
 async def resume_job(job_id: str, request: Request, services: UseServices, afterwards: BackgroundTasks) -> Job:
     """Go on from the last saved state, whatever stopped the job."""
     wanted = validate(ResumeRequest, await read_settings(request))
-    job = await run_in_threadpool(jobs.resume, services.db, job_id, wanted.total_steps)
+    kind = KINDS[(await run_in_threadpool(jobs.get, services.db, job_id)).kind]
+    job = await run_in_threadpool(jobs.resume, services.db, job_id, wanted.total_steps, extendable=kind.extendable)
     afterwards.add_task(services.wakeups.training)
     return Job.of(job)

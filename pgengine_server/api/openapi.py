@@ -1,17 +1,21 @@
 """What FastAPI cannot work out for the OpenAPI description, since routes read their own bodies."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from pgengine.analysis.spec import AnalysisRequest
+from pgengine.datasets.recording import RecordRequest
 from pgengine.spec import REQUESTS
 from pgengine_server.api.problems import ProblemDetails
 
 JOB_REQUEST = "JobRequest"
 _REF = "#/components/schemas/{model}"
-_MODELS: list[type[BaseModel]] = [ProblemDetails, *REQUESTS.values()]
+_OTHER_KINDS: dict[str, type[BaseModel]] = {"record": RecordRequest, "gradient_analysis": AnalysisRequest}
+_MODELS: list[type[BaseModel]] = [ProblemDetails, *REQUESTS.values(), *_OTHER_KINDS.values()]
 
 
 def json_body(model: type[BaseModel] | str, examples: dict[str, Any], *, required: bool = True) -> dict[str, Any]:
@@ -28,16 +32,13 @@ def json_body(model: type[BaseModel] | str, examples: dict[str, Any], *, require
 def complete(description: dict[str, Any]) -> dict[str, Any]:
     _, found = models_json_schema([(model, "validation") for model in _MODELS], ref_template=_REF)
     schemas = found["$defs"] | description["components"]["schemas"]
-    schemas[JOB_REQUEST] = {
-        "oneOf": [_ref(model) for model in REQUESTS.values()],
-        "discriminator": {
-            "propertyName": "algorithm",
-            "mapping": {name: _ref(model)["$ref"] for name, model in REQUESTS.items()},
-        },
-    }
+    schemas["TrainRequest"] = _union("algorithm", REQUESTS)
+    schemas[JOB_REQUEST] = _union("kind", {"train": "TrainRequest", **_OTHER_KINDS})
+    for request in (*REQUESTS.values(), *_OTHER_KINDS.values()):
+        fields = schemas[request.__name__]["properties"]
+        fields["environment"] = {"oneOf": [{"type": "string"}, fields["environment"]]}
     for model in REQUESTS.values():
         fields = schemas[model.__name__]["properties"]
-        fields["environment"] = {"oneOf": [{"type": "string"}, fields["environment"]]}
         for field in schemas[fields["hyperparameters"]["$ref"].rpartition("/")[2]]["properties"].values():
             # A generated client sends every default that it is told of, which would override the presets.
             if "default" in field:
@@ -45,6 +46,11 @@ def complete(description: dict[str, Any]) -> dict[str, Any]:
                 field["description"] = f"{field.get('description', '')} By default the preset's, else {default}."
     components = {"schemas": schemas, "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}}}
     return description | {"components": components, "security": [{"apiKey": []}, {}]}
+
+
+def _union(field: str, models: Mapping[str, type[BaseModel] | str]) -> dict[str, Any]:
+    mapping = {name: _ref(model)["$ref"] for name, model in models.items()}
+    return {"oneOf": list(map(_ref, models.values())), "discriminator": {"propertyName": field, "mapping": mapping}}
 
 
 def _ref(model: type[BaseModel] | str) -> dict[str, str]:

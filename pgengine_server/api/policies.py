@@ -23,7 +23,7 @@ PolicyName = Annotated[str, Path(description="A checkpoint's id, or a job's for 
 
 class Policy(Checkpoint):
     algorithm: str
-    environment: str
+    environment: str | None
     observation_space: Space
     action_space: Space
     network: Mlp

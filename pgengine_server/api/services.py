@@ -1,5 +1,6 @@
 """What the routes of one API process share."""
 
+import asyncio
 from functools import partial
 from typing import Annotated
 
@@ -21,6 +22,8 @@ class Services:
         self.wakeups = Wakeups(settings)
         self.environments = Environments(settings)
         self.inference = Inference(settings, self.db, self.wakeups)
+        self.dataset_work = asyncio.Semaphore(1)
+        """Uploads are parsed in turn: threads would be no faster, and each takes memory."""
         self.changes = Poller(partial(events.latest, self.db), tick_seconds=0.01)
         """Each job's last event number, which every change to the job raises."""
 

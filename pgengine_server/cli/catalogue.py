@@ -32,7 +32,13 @@ def algorithms(
             ),
         )
     else:
-        print_table(("ID", "TITLE"), ((entry["id"], entry["title"]) for entry in entries.values()))
+        print_table(
+            ("ID", "TITLE", "LEARNS FROM"),
+            (
+                (name, each["title"], "a dataset" if each["needs_dataset"] else "rewards")
+                for name, each in entries.items()
+            ),
+        )
 
 
 @commands.command()
@@ -44,6 +50,13 @@ def environments(as_json: AsJson = False) -> None:
         print_json(entries)
     else:
         print_table(
-            ("ID", "ALGORITHMS"),
-            ((entry["id"], ", ".join(entry["algorithms"]) or entry["unavailable"]) for entry in entries),
+            ("ID", "FINITE", "ALGORITHMS"),
+            (
+                (
+                    entry["id"],
+                    "yes" if entry["finite"] else "no",
+                    ", ".join(entry["algorithms"]) or entry["unavailable"],
+                )
+                for entry in entries
+            ),
         )

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pgengine_server.cli.submitting import parse_steps
 from pgengine_server.cli.terminal import AsJson, JobId, connect, print_json, print_table
-from pgengine_server.cli.train import parse_steps
 
 if TYPE_CHECKING:
     from pgengine_client import Job
@@ -16,15 +16,16 @@ commands = typer.Typer()
 
 def _print_jobs(*jobs: "Job") -> None:
     print_table(
-        ("ID", "STATUS", "ENVIRONMENT", "ALGORITHM", "STEPS", "SCORE", "NAME"),
+        ("ID", "STATUS", "ENVIRONMENT", "ALGORITHM", "STEPS", "SCORE", "METRIC", "NAME"),
         (
             (
                 job["id"],
                 job["status"],
                 job["environment"] and job["environment"]["id"],
-                job["algorithm"],
+                job["algorithm"] or job["kind"],
                 f"{job['steps']}/{job['total_steps']}",
                 job["evaluation"] and job["evaluation"]["score"],
+                job["evaluation"] and job["evaluation"]["metric"],
                 job["name"],
             )
             for job in jobs

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from pgengine_server.cli.terminal import connect, print_json
+from pgengine_server.cli.terminal import connect, policy_id, print_json
 
 commands = typer.Typer()
 PolicyId = Annotated[
     str,
     typer.Argument(
         help="A checkpoint's id, a job's for its best checkpoint, or the address that 'train' printed.",
-        callback=lambda policy: policy.rpartition("/v1/policies/")[2],
+        callback=policy_id,
     ),
 ]
 

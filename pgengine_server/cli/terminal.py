@@ -36,6 +36,11 @@ def fail(message: str) -> NoReturn:
     raise typer.Exit(1)
 
 
+def policy_id(policy: str | None) -> str | None:
+    """Takes the address that `train` printed too."""
+    return policy and policy.rpartition("/v1/policies/")[2]
+
+
 def print_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2))
 

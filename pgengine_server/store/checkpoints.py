@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from pgengine_server.store import blobs, jobs, tables
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
+from pgengine_server.store.paging import position
 from pgengine_server.store.tables import checkpoints
 
 
@@ -44,7 +45,7 @@ def page(db: Database, job_id: str, *, limit: int = 1000, cursor: str | None = N
     """A job's checkpoints, by rising step."""
     query = _SELECT.where(~checkpoints.c.rewound).order_by(checkpoints.c.step).limit(limit + 1)
     if cursor is not None:
-        query = query.where(checkpoints.c.step > jobs.position(cursor))
+        query = query.where(checkpoints.c.step > position(cursor))
     with db.read() as connection:
         rows = connection.execute(query.where(checkpoints.c.job == jobs.find(connection, job_id).number))
         found = [Checkpoint(*row) for row in rows]

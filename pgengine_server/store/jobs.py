@@ -6,17 +6,21 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
+import pydantic_core
 import sqlalchemy as sa
 
 from pgengine.errors import InvalidInput
-from pgengine_server.store import blobs
+from pgengine_server.store import blobs, datasets
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
 from pgengine_server.store.events import NewEvent
-from pgengine_server.store.tables import events, jobs
+from pgengine_server.store.paging import position
+from pgengine_server.store.tables import chunks, events, jobs
 
 Status = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 ENDED = frozenset({"succeeded", "failed", "cancelled"})
+# Larger kwargs, such as a whole MDP, are kept apart from the row that every poll, list and report reads.
+_LARGEST_KWARGS_IN_ROW = 16 * 2**10
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Job:
     """The environment's id; the rest of it is in `spec`."""
     algorithm: str | None
     spec: dict[str, Any]
+    """With null for large kwargs; see `whole_spec`."""
     status: Status
     status_reason: str | None
     error: dict[str, Any] | None
@@ -37,6 +42,8 @@ class Job:
     total_steps: int
     policy_id: str | None
     evaluation: dict[str, Any] | None
+    dataset_id: str | None
+    result: dict[str, Any] | None
     reproducible: bool
     backend: str | None
     last_event: int
@@ -66,16 +73,26 @@ def create(
     kind: str = "train",
     name: str | None = None,
     idempotency: Idempotency | None = None,
+    policy: bytes | None = None,
 ) -> Job:
-    """Queue a job, or give the one that this key has already made. The caller then wakes a worker."""
+    """Queue a job, or give the one that this key has already made. The caller then wakes a worker.
+
+    The job keeps its own copy of the `policy` that it starts from or plays.
+    """
+    environment = spec.get("environment") or {}
+    kwargs = pydantic_core.to_json(environment.get("kwargs"))
+    apart = len(kwargs) > _LARGEST_KWARGS_IN_ROW
     with db.write() as connection:
+        if spec.get("dataset"):
+            datasets.find(connection, spec["dataset"], lock=True)
         insert = db.insert(jobs).values(
             id=f"job_{secrets.token_hex(12)}",
             kind=kind,
             name=name,
-            environment=(spec.get("environment") or {}).get("id"),
+            environment=environment.get("id"),
             algorithm=spec.get("algorithm"),
-            spec=spec,
+            spec=spec | {"environment": environment | {"kwargs": None}} if apart else spec,
+            dataset=spec.get("dataset"),
             total_steps=spec["total_steps"],
             idempotency_key=idempotency and idempotency.key,
             request_hash=idempotency and idempotency.request_hash,
@@ -85,9 +102,13 @@ def create(
         )
         row = connection.execute(insert.on_conflict_do_nothing().returning(jobs)).first()
         if row:
+            for blob, data in zip(blobs.inputs(row.id), (policy, kwargs if apart else None), strict=True):
+                if data:
+                    connection.execute(chunks.insert(), blobs.split(data, job=row.number, blob=blob))
             return snapshot(change(db, connection, row, status="queued"))
     earlier = replay(db, idempotency) if idempotency else None
-    return earlier or create(db, spec, kind=kind, name=name, idempotency=idempotency)  # it was deleted just now
+    # With none, it was deleted just now.
+    return earlier or create(db, spec, kind=kind, name=name, idempotency=idempotency, policy=policy)
 
 
 def replay(db: Database, idempotency: Idempotency) -> Job | None:
@@ -104,21 +125,36 @@ def get(db: Database, job_id: str) -> Job:
         return snapshot(find(connection, job_id))
 
 
+def whole_spec(db: Database, job: Job) -> dict[str, Any]:
+    environment = job.spec.get("environment")
+    if not environment or environment.get("kwargs", {}) is not None:
+        return job.spec
+    with db.read() as connection:
+        kwargs = blobs.read(connection, blobs.inputs(job.id)[1])
+    if kwargs is None:
+        raise NotFound(f"there is no job {job.id!r}")
+    return job.spec | {"environment": environment | {"kwargs": pydantic_core.from_json(kwargs)}}
+
+
 def page(
     db: Database,
     *,
     limit: int = 100,
     cursor: str | None = None,
     status: Collection[Status] = (),
+    kind: str | None = None,
     algorithm: str | None = None,
     environment: str | None = None,
 ) -> Page:
-    """Newest first."""
-    query = jobs.select().order_by(jobs.c.number.desc()).limit(limit + 1)
+    """Newest first, and without their results, which may be large."""
+    columns = [sa.null().label("result") if column.name == "result" else column for column in jobs.c]
+    query = sa.select(*columns).order_by(jobs.c.number.desc()).limit(limit + 1)
     if cursor is not None:
         query = query.where(jobs.c.number < position(cursor))
     if status:
         query = query.where(jobs.c.status.in_(status))
+    if kind is not None:
+        query = query.where(jobs.c.kind == kind)
     if algorithm is not None:
         query = query.where(jobs.c.algorithm == algorithm)
     if environment is not None:
@@ -132,6 +168,7 @@ def delete(db: Database, job_id: str) -> None:
     """Remove a job with its curves and policies. A worker that is running it stops at its next write."""
     with db.write() as connection:
         connection.execute(jobs.delete().where(jobs.c.number == find(connection, job_id, lock=True).number))
+    datasets.purge(db)
 
 
 def cancel(db: Database, job_id: str) -> Job:
@@ -159,10 +196,14 @@ def pause(db: Database, job_id: str) -> Job:
         return snapshot(row)
 
 
-def resume(db: Database, job_id: str, total_steps: int | None = None) -> Job:
+def resume(db: Database, job_id: str, total_steps: int | None = None, *, extendable: bool = True) -> Job:
     """Go on from the last checkpoint, whatever stopped the job. The caller then wakes a worker."""
     with db.write() as connection:
         row = find(connection, job_id, lock=True)
+        if not extendable and total_steps not in (None, row.total_steps):
+            raise InvalidInput.of("total_steps", f"cannot be changed for a {row.kind} job; submit a new one")
+        if not extendable and row.status == "succeeded":
+            raise Conflict("the job has succeeded")
         if total_steps is not None and total_steps < row.total_steps:
             raise InvalidInput.of("total_steps", f"can only be raised; it is {row.total_steps} now")
         total = total_steps or row.total_steps
@@ -183,12 +224,6 @@ def resume(db: Database, job_id: str, total_steps: int | None = None) -> Job:
 
 def snapshot(row: sa.Row[Any]) -> Job:
     return Job(*(getattr(row, field.name) for field in fields(Job)))
-
-
-def position(cursor: str) -> int:
-    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-        raise InvalidInput.of("cursor", "expected the next_cursor of an earlier page")
-    return int(cursor)
 
 
 def find(connection: sa.Connection, job_id: str, *, lock: bool = False) -> sa.Row[Any]:

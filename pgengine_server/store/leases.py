@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from pgengine_server.settings import Settings
-from pgengine_server.store import blobs
+from pgengine_server.store import blobs, datasets
 from pgengine_server.store.database import Database
-from pgengine_server.store.errors import Fenced
+from pgengine_server.store.errors import Fenced, NotFound
 from pgengine_server.store.events import NewEvent
-from pgengine_server.store.jobs import Job, change, move, snapshot
+from pgengine_server.store.jobs import Job, change, move, snapshot, whole_spec
 from pgengine_server.store.tables import checkpoints, chunks, clean, jobs, points
 
 
@@ -37,6 +37,12 @@ class NewCheckpoint(NamedTuple):
     policy: bytes
 
 
+class Inputs(NamedTuple):
+    spec: dict[str, Any]
+    files: dict[str, bytes]
+    """Those of state, policy and dataset that the job has."""
+
+
 @dataclass
 class Progress:
     """What a trainer has done since its last report. `state`, if there, is its state at `steps`."""
@@ -48,6 +54,10 @@ class Progress:
     """Name, step, Unix time, value."""
     checkpoints: list[NewCheckpoint] = field(default_factory=list)
     state: bytes | None = None
+    result: dict[str, Any] | None = None
+    """This or `dataset` ends a job that makes no policy, in place of a last state."""
+    dataset: bytes | None = None
+    dataset_info: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,18 @@ class Lease:
             raise Fenced
         return state
 
+    def inputs(self) -> Inputs:
+        job = self.job
+        with self.db.read() as connection:
+            policy = blobs.read(connection, blobs.inputs(job.id)[0])
+        try:
+            dataset = datasets.file(self.db, job.spec["dataset"]) if job.spec.get("dataset") else None
+            spec = whole_spec(self.db, job)
+        except NotFound:
+            raise Fenced from None
+        files = {"state": self.state(), "policy": policy, "dataset": dataset}
+        return Inputs(spec, {name: data for name, data in files.items() if data})
+
     def record(self, progress: Progress | None = None) -> bool:
         """Renew the lease and write `progress`. Returns whether the user has asked for a pause."""
         with self._publishing(progress, durable=bool(progress and progress.state)) as (_, row):
@@ -77,7 +99,17 @@ class Lease:
 
     def release(self, progress: Progress | None, reason: str | None = None) -> Job:
         """Write the last progress, with the state, and let go: the job is done, paused, or queued for `reason`."""
+        made: dict[str, Any] = {"result": progress.result} if progress and progress.result else {}
+        if progress and progress.dataset:
+            job = self.job
+            made["dataset_id"] = datasets.stage(self.db, progress.dataset, progress.dataset_info, job.name, job.id)
         with self._publishing(progress) as (connection, row):
+            if "dataset_id" in made:
+                datasets.publish(connection, made["dataset_id"])
+            if made:
+                if row.state_blob:
+                    blobs.drop(connection, row.state_blob)
+                return snapshot(move(self.db, connection, row, "succeeded", state_blob=None, **made))
             if row.state_step >= row.total_steps:
                 return snapshot(move(self.db, connection, row, "succeeded"))
             return snapshot(_requeue(self.db, connection, row, reason))
@@ -111,8 +143,8 @@ class Lease:
         files = {blob: checkpoint.policy for blob, checkpoint in saved.items()} | {state_blob: progress.state or b""}
         insert = self.db.insert(chunks).on_conflict_do_nothing()  # a rerun makes the same policies again
         pending: list[dict[str, Any]] = []
-        size = 0
-        for chunk in (chunk for blob, data in files.items() for chunk in blobs.split(self.job.number, blob, data)):
+        size, job = 0, self.job.number
+        for chunk in (chunk for blob, data in files.items() for chunk in blobs.split(data, job=job, blob=blob)):
             pending.append(chunk)
             size += len(chunk["data"])
             if size >= blobs.CHUNK_BYTES:

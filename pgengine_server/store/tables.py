@@ -50,6 +50,28 @@ def _job(**options: Any) -> sa.Column[int]:
     return sa.Column("job", sa.BigInteger, sa.ForeignKey("jobs.number", ondelete="CASCADE"), nullable=False, **options)
 
 
+datasets = sa.Table(
+    "datasets",
+    metadata,
+    sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("id", Text, nullable=False, unique=True),
+    sa.Column("name", Text),
+    sa.Column("job_id", Text),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("info", _JSON, nullable=False),
+    sa.Column("created_at", Instant, nullable=False),
+    sa.Column("purge_at", Instant, index=True),  # set while it is being stored, and once it is deleted
+    sqlite_autoincrement=True,
+)
+
+dataset_chunks = sa.Table(
+    "dataset_chunks",
+    metadata,
+    sa.Column("dataset", Text, sa.ForeignKey("datasets.id", ondelete="CASCADE"), primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+)
+
 jobs = sa.Table(
     "jobs",
     metadata,
@@ -60,6 +82,7 @@ jobs = sa.Table(
     sa.Column("environment", Text),
     sa.Column("algorithm", Text),
     sa.Column("spec", _JSON, nullable=False),
+    sa.Column("dataset", Text, sa.ForeignKey("datasets.id"), index=True),  # that it learns from
     sa.Column("idempotency_key", Text, unique=True),
     sa.Column("request_hash", Text),
     sa.Column("status", Text, nullable=False),
@@ -69,6 +92,8 @@ jobs = sa.Table(
     sa.Column("total_steps", sa.BigInteger, nullable=False),
     sa.Column("policy_id", Text),
     sa.Column("evaluation", _JSON),
+    sa.Column("dataset_id", Text),  # that it has recorded
+    sa.Column("result", _JSON),
     sa.Column("reproducible", sa.Boolean, nullable=False, default=True),
     sa.Column("backend", Text),
     sa.Column("last_event", sa.BigInteger, nullable=False, default=0),

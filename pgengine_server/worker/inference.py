@@ -1,6 +1,6 @@
 """The inference worker's role: answer queries from policies kept in memory."""
 
-import orjson
+import jiter
 
 from pgengine.query import Answer, Query, answer
 from pgengine.validation import validate
@@ -25,4 +25,4 @@ class Inference:
         """Nothing outlives the process."""
 
     def _respond(self, request: queries.Request) -> Answer:
-        return answer(self._policies.load(request.checkpoint_id), validate(Query, orjson.loads(request.query)))
+        return answer(self._policies.load(request.checkpoint_id), validate(Query, jiter.from_json(request.query)))

@@ -1,14 +1,14 @@
 """What a supervisor and its trainer say to each other: a JSON header, then any blobs. Nothing is pickled.
 
 To the trainer
-  train  {spec} [state]
+  train  {kind, spec, modules, files} [those of state, policy and dataset that `files` names]
   save   send the state with the next report
   stop   the same, as the last report
   drop   send a last report without the state
 From the trainer
   ready  the kernels are loaded
   ticks  {ticks}, while it has a job
-  report {progress, failure, last} [a policy for each checkpoint, state]
+  report {progress, failure, last, files} [a policy for each checkpoint, then the state or dataset that `files` names]
 """
 
 import json

@@ -45,10 +45,10 @@ class Supervisor:
             return self._fail(Failure("trainer_crashed", str(crash)))
 
     def _begin(self) -> None:
-        state = self._lease.state()
-        self._trainer.train(state, spec=self._lease.job.spec, modules=self._settings.env_modules)
+        spec, files = self._lease.inputs()
+        self._trainer.train(files, kind=self._lease.job.kind, spec=spec, modules=self._settings.env_modules)
         self._began = self._active = time.monotonic()
-        self._plan_save(state or b"")
+        self._plan_save(files.get("state", b""))
 
     def _plan_save(self, last: bytes) -> None:
         self._save_due = time.monotonic() + max(self._settings.checkpoint_seconds, len(last) / _STATE_BYTES_PER_SECOND)
@@ -126,4 +126,4 @@ def _progress(report: Message) -> Progress | None:
         return None
     blobs = iter(report.blobs)
     checkpoints = [NewCheckpoint(step, details, next(blobs)) for step, details in fields["checkpoints"]]
-    return Progress(**fields | {"checkpoints": checkpoints}, state=next(blobs, None))
+    return Progress(**fields | {"checkpoints": checkpoints} | dict(zip(report.fields["files"], blobs, strict=True)))

@@ -16,10 +16,13 @@ if __name__ == "__main__":
     children.end_with_parent()  # before the imports below, which may compile for a minute
 
 from pgengine import progress
+from pgengine.datasets.dataset import Dataset
 from pgengine.envs.catalogue import import_modules
 from pgengine.errors import Diverged, InvalidFile, InvalidInput
-from pgengine.spec import TrainSpec
-from pgengine.trainer import Trainer
+from pgengine.jobs import KINDS
+from pgengine.policy import Policy
+from pgengine.run import Run
+from pgengine_server import mujoco_log
 from pgengine_server.worker import messages
 
 _ADVANCE_SECONDS = 0.1
@@ -43,7 +46,7 @@ class Outbox:
         self._sent = time.monotonic()
         self._working.set()
 
-    def advance(self, trainer: Trainer) -> None:
+    def advance(self, trainer: Run) -> None:
         report = trainer.advance(seconds=_ADVANCE_SECONDS)
         gathered = self._progress = self._progress or {"points": [], "checkpoints": []}
         gathered |= {"steps": trainer.steps, "reproducible": trainer.reproducible, "backend": trainer.backend}
@@ -61,12 +64,21 @@ class Outbox:
         points = len(self._progress["points"]) if self._progress else 0
         return points > _REPORT_POINTS or time.monotonic() - self._sent > _REPORT_SECONDS
 
-    def report(self, state: bytes | None = None, *, last: bool = False, failure: dict[str, Any] | None = None) -> None:
-        blobs = [*self._policies, state] if state else self._policies
+    def conclude(self, run: Run) -> dict[str, bytes]:
+        """The files for the last report of a run that is done. Only one that can be trained further needs its state."""
+        assert self._progress
+        if dataset := run.dataset():
+            self._progress["dataset_info"] = dataset.info.model_dump(mode="json")
+            return {"dataset": dataset.to_bytes()}
+        self._progress["result"] = result = run.result()
+        return {} if result else {"state": run.state()}
+
+    def report(self, files: dict[str, bytes], *, last: bool = False, failure: dict[str, Any] | None = None) -> None:
+        blobs, fields = [*self._policies, *files.values()], {"failure": failure, "last": last, "files": list(files)}
         with self._lock:
             if last:
                 self._working.clear()
-            messages.send(self._connection, "report", blobs, progress=self._progress, failure=failure, last=last)
+            messages.send(self._connection, "report", blobs, progress=self._progress, **fields)
         self._progress, self._policies, self._sent = None, [], time.monotonic()
 
     def _send_ticks(self) -> None:
@@ -77,20 +89,32 @@ class Outbox:
                     messages.send(self._connection, "ticks", ticks=progress.ticks())
 
 
-def _train(connection: Connection, outbox: Outbox, job: messages.Message) -> bytes | None:
-    """Train until done or told to stop. Returns the state to keep."""
+def _start(job: messages.Message) -> Run:
     import_modules(job.fields["modules"])
-    trainer = Trainer(TrainSpec.model_validate(job.fields["spec"]), job.blobs.pop() if job.blobs else None)
+    kind, spec = KINDS[job.fields["kind"]], job.fields["spec"]
+    if spec["environment"]:
+        mujoco_log.redirect(spec["environment"]["id"])
+    files = {name: job.blobs.pop(0) for name in job.fields["files"]}
+    policy = Policy.from_bytes(files.pop("policy")) if "policy" in files else None
+    dataset = Dataset.from_bytes(files.pop("dataset")) if "dataset" in files else None
+    return kind.start(kind.Spec.model_validate(spec), files.get("state"), policy, dataset)
+
+
+def _train(connection: Connection, outbox: Outbox, job: messages.Message) -> dict[str, bytes]:
+    """Run until done or told to stop. Returns the files to keep."""
+    trainer = _start(job)
     try:
         while True:
             outbox.advance(trainer)
             command = messages.receive(connection).type if connection.poll() else None
             if command == "drop":
-                return None
-            if trainer.done or command == "stop":
-                return trainer.state()
+                return {}
+            if trainer.done:
+                return outbox.conclude(trainer)
+            if command == "stop":
+                return {"state": trainer.state()}
             if command == "save" or outbox.due:
-                outbox.report(trainer.state() if command else None)
+                outbox.report({"state": trainer.state()} if command else {})
     finally:
         with contextlib.suppress(Exception):  # the outcome is settled, whatever the environment raises on closing
             trainer.close()
@@ -123,7 +147,7 @@ def main(connection: Connection) -> None:
             try:
                 outbox.report(_train(connection, outbox, message), last=True)
             except Exception as error:
-                outbox.report(last=True, failure=_failure(error))
+                outbox.report({}, last=True, failure=_failure(error))
 
 
 if __name__ == "__main__":

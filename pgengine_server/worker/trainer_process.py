@@ -39,10 +39,10 @@ class TrainerProcess:
         self._baseline = 0
         self._spoilt = False
 
-    def train(self, state: bytes | None, **job: Any) -> None:
+    def train(self, files: dict[str, bytes], **job: Any) -> None:
         self._busy = True
         with self._watching():
-            messages.send(self._connection, "train", [state] if state else [], **job)
+            messages.send(self._connection, "train", list(files.values()), files=list(files), **job)
 
     def ask(self, command: str) -> None:
         with contextlib.suppress(OSError):  # `receive` will tell, after any last report

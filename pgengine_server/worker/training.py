@@ -6,7 +6,7 @@ import threading
 import time
 
 from pgengine_server.settings import Settings
-from pgengine_server.store import Database, Unavailable, leases
+from pgengine_server.store import Database, Unavailable, datasets, leases
 from pgengine_server.store.errors import Fenced
 from pgengine_server.store.jobs import Job
 from pgengine_server.store.wakeups import Wakeups
@@ -51,6 +51,7 @@ class Training:
         for job in leases.recover(self._db, self._settings):
             _log(job)
         self._wake_for_forgotten()
+        datasets.purge(self._db)
         self._db.shrink()
 
     def close(self) -> None:

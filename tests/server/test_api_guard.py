@@ -36,7 +36,7 @@ def keyed(site):
 @pytest.fixture(scope="module")
 def routes(keyless):
     """Every route, so that a new one is tested by existing."""
-    paths = ok(keyless.get("/openapi.json"))["paths"] | {"/openapi.json": ["get"], "/docs": ["get"]}
+    paths = ok(keyless.get("/openapi.json"))["paths"] | {"/openapi.json": ["get"]}
     return [(method, re.sub(r"{\w+}", "job_x", path)) for path, methods in paths.items() for method in methods]
 
 

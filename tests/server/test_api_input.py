@@ -10,17 +10,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pgengine.algorithms import ALGORITHMS
-from pgengine.spec import parse_request
+from pgengine.jobs import KINDS
+from pgengine.spec import REQUESTS
 from pgengine_server.store import leases
 from tests.server.calls import OBSERVATION, TINY, connect, ok, problem, read_events, submit
 from tests.server.harness import deployment
 
+LIMITS = {"max_body_bytes": 2**21, "max_dataset_bytes": 2**22}
 PPO = '"environment": "CartPole-v1", "algorithm": "ppo"'
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    with deployment("embedded", tmp_path_factory.mktemp("input"), max_body_bytes=2**21) as made:
+    with deployment("embedded", tmp_path_factory.mktemp("input"), **LIMITS) as made:
         yield made
 
 
@@ -91,12 +93,14 @@ def test_a_body_as_people_save_it_is_read(http):
     assert (job["total_steps"], job["name"]) == (1000, "Zoë \\u0000 😀")
 
 
-@pytest.mark.parametrize(("path", "limit"), [("/v1/jobs", 2**20), ("/v1/policies/job_x/act", 2**21)])
-def test_bodies_have_a_size_limit_and_must_be_json(http, path, limit):
+@pytest.mark.parametrize(
+    ("path", "limit"), [("/v1/jobs", 2**21), ("/v1/policies/job_x/act", 2**21), ("/v1/datasets", 2**22)]
+)
+def test_bodies_have_a_size_limit_and_a_format(http, path, limit):
     assert http.post(path, content=b" " * limit).status_code in (404, 422)
     assert str(limit) in problem(http.post(path, content=b" " * (limit + 1)), 413)["detail"]
     problem(http.post(path, content=iter([b" " * limit, b" "])), 413)  # chunked, so of no declared length
-    problem(http.post(path, content="a: 1", headers={"Content-Type": "application/yaml"}), 415)
+    problem(http.post(path, files={"file": "{}"}), 415)
     problem(http.post(path, content="{}", headers={"Content-Encoding": "gzip"}), 415)
 
 
@@ -197,14 +201,20 @@ def test_the_description_agrees_with_the_server(http, description):
     body = description["paths"]["/v1/jobs"]["post"]["requestBody"]["content"]["application/json"]
     for example in body["examples"].values():
         assert fits(example["value"], "JobRequest")
-        assert fits(ok(http.post("/v1/jobs", json=example["value"]), 201), "Job")
+        response = http.post("/v1/jobs", json=example["value"])
+        if "_…" in str(example):
+            assert "there is no" in problem(response, 422)["detail"]
+        else:
+            assert fits(ok(response, 201), "Job")
     assert not fits(TINY | {"algorithm": "sac"}, "JobRequest")  # which has no n_epochs
     assert fits(problem(http.post("/v1/jobs", json={}), 422), "ProblemDetails")
 
 
 def test_a_generated_client_has_no_defaults_with_which_to_override_a_preset(description):
     schemas = description["components"]["schemas"]
-    assert schemas["JobRequest"]["discriminator"]["mapping"].keys() == ALGORITHMS.keys()
+    assert schemas["TrainRequest"]["discriminator"]["mapping"].keys() == ALGORITHMS.keys()
+    for name in ("JobRequest", "Job"):
+        assert schemas[name]["discriminator"]["mapping"].keys() == KINDS.keys()
     for name in ALGORITHMS:
-        model = type(parse_request({"environment": "x", "algorithm": name}).hyperparameters)
+        model = type(REQUESTS[name](algorithm=name).hyperparameters)
         assert not any("default" in field for field in schemas[model.__name__]["properties"].values())

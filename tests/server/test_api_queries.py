@@ -75,8 +75,9 @@ def test_both_ways_give_the_same_answers(servers):
     ],
 )
 def test_both_ways_refuse_a_bad_query_by_field(servers, query, field):
-    for http in (servers.here, servers.there):
-        assert problem(ask(http, servers.cartpole, query), 422)["field"] == field
+    here, there = (problem(ask(http, servers.cartpole, query), 422) for http in (servers.here, servers.there))
+    assert here["field"] == field
+    assert there == here
 
 
 def test_a_job_deleted_through_another_api_stops_answering(servers):

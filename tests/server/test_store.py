@@ -18,6 +18,7 @@ from pgengine_server.store import (
     blobs,
     checkpoints,
     curves,
+    datasets,
     events,
     jobs,
     leases,
@@ -164,7 +165,7 @@ def test_large_states_survive_and_only_the_newest_is_kept(db):
         lease.record(progress(step, state=state))
     assert count(db, tables.chunks) == 3
     with db.write() as connection:  # what a worker leaves when it dies during an upload
-        connection.execute(tables.chunks.insert(), blobs.split(lease.job.number, "state_unfinished", b"x"))
+        connection.execute(tables.chunks.insert(), blobs.split(b"x", job=lease.job.number, blob="state_unfinished"))
     lose_worker(db)
     assert claim(db).state() == state
     assert count(db, tables.chunks) == 3
@@ -277,3 +278,32 @@ def test_settings_reach_a_child_process_unchanged(monkeypatch):
     for name, value in chosen.as_environment().items():
         monkeypatch.setenv(name, value)
     assert Settings() == chosen
+
+
+def test_a_jobs_inputs_survive_their_deletion_and_a_crash_and_go_with_the_job(db):
+    rows, kwargs = os.urandom(blobs.CHUNK_BYTES + 1), {"start": [0.5] * 10_000}
+    dataset = datasets.create(db, rows, {}, None)
+    spec = SPEC | {"dataset": dataset.id, "environment": {"id": "big", "kwargs": kwargs}}
+    job = jobs.create(db, spec, policy=b"weights")
+    assert job.spec["environment"]["kwargs"] is None
+    datasets.delete(db, dataset.id)
+    assert dataset not in datasets.page(db).datasets
+    with pytest.raises(NotFound):
+        jobs.create(db, spec)
+    claim(db).fail(Failure("trainer_crashed", "killed"))
+    assert claim(db).inputs() == (spec, {"policy": b"weights", "dataset": rows})
+    jobs.delete(db, job.id)
+    with pytest.raises(NotFound):
+        datasets.file(db, dataset.id)
+
+
+def test_a_recording_is_published_only_by_the_worker_that_holds_its_job(db):
+    job, done = jobs.create(db, SPEC, kind="record"), Progress(100, dataset=b"rows")
+    lost = claim(db)
+    jobs.cancel(db, job.id)
+    with pytest.raises(Fenced):
+        lost.release(done)
+    jobs.resume(db, job.id, extendable=False)
+    ended = claim(db).release(done)
+    assert [each.id for each in datasets.page(db).datasets if each.job_id == job.id] == [ended.dataset_id]
+    assert (ended.status, datasets.file(db, ended.dataset_id)) == ("succeeded", b"rows")

@@ -1,4 +1,4 @@
-"""Jobs with their curves, events and checkpoints; workers; queries in flight."""
+"""Datasets; jobs with their curves, events and checkpoints; workers; queries in flight."""
 
 from typing import Any
 
@@ -25,6 +25,22 @@ def _of_job(table: str) -> sa.ForeignKeyConstraint:
 
 def upgrade() -> None:
     op.create_table(
+        "datasets",
+        *_required(number=sa.BigInteger().with_variant(sa.Integer, "sqlite"), id=sa.Text),
+        *_required(size=sa.BigInteger, info=sa.JSON, created_at=_TIME),
+        *_optional(name=sa.Text, job_id=sa.Text, purge_at=_TIME),
+        sa.PrimaryKeyConstraint("number", name="pk_datasets"),
+        sa.UniqueConstraint("id", name="uq_datasets_id"),
+        sa.Index("ix_datasets_purge_at", "purge_at"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "dataset_chunks",
+        *_required(dataset=sa.Text, position=sa.Integer, data=sa.LargeBinary),
+        sa.PrimaryKeyConstraint("dataset", "position", name="pk_dataset_chunks"),
+        sa.ForeignKeyConstraint(["dataset"], ["datasets.id"], name="fk_dataset_chunks_dataset", ondelete="CASCADE"),
+    )
+    op.create_table(
         "jobs",
         *_required(number=sa.BigInteger().with_variant(sa.Integer, "sqlite"), id=sa.Text, kind=sa.Text),
         *_optional(name=sa.Text, environment=sa.Text, algorithm=sa.Text, idempotency_key=sa.Text, request_hash=sa.Text),
@@ -35,7 +51,10 @@ def upgrade() -> None:
         *_optional(state_blob=sa.Text, worker_id=sa.Text, lease_expires_at=_TIME),
         *_required(created_at=_TIME, queued_at=_TIME),
         *_optional(started_at=_TIME, finished_at=_TIME),
+        *_optional(dataset=sa.Text, dataset_id=sa.Text, result=sa.JSON),
         sa.PrimaryKeyConstraint("number", name="pk_jobs"),
+        sa.ForeignKeyConstraint(["dataset"], ["datasets.id"], name="fk_jobs_dataset"),
+        sa.Index("ix_jobs_dataset", "dataset"),
         sa.UniqueConstraint("id", name="uq_jobs_id"),
         sa.UniqueConstraint("idempotency_key", name="uq_jobs_idempotency_key"),
         sa.Index("ix_jobs_status_queued_at", "status", "queued_at"),
@@ -87,5 +106,15 @@ def upgrade() -> None:
 
 
 def downgrade() -> None:
-    for table in ("queries", "workers", "chunks", "checkpoints", "events", "points", "jobs"):
+    for table in (
+        "queries",
+        "workers",
+        "chunks",
+        "checkpoints",
+        "events",
+        "points",
+        "jobs",
+        "dataset_chunks",
+        "datasets",
+    ):
         op.drop_table(table)

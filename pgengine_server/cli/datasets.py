@@ -1,0 +1,107 @@
+"""Making datasets and managing them."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pgengine_server.cli.policies import PolicyId
+from pgengine_server.cli.submitting import Detach, JobFile, Name, OtherEnvironment, Seed, parse_steps, submit
+from pgengine_server.cli.terminal import AsJson, connect, note, print_json, print_table
+
+commands = typer.Typer()
+_group = typer.Typer()
+commands.add_typer(_group, name="datasets")
+DatasetId = Annotated[str, typer.Argument(metavar="DATASET", help="The dataset's id.")]
+_Columns = Annotated[str | None, typer.Option(metavar="A,B,…", help="The columns that hold it, in order.")]
+_Space = Annotated[str | None, typer.Option(help="discrete, continuous or a space as JSON; by default inferred.")]
+
+
+@commands.command()
+def record(
+    policy: PolicyId,
+    environment: OtherEnvironment = None,
+    file: JobFile = None,
+    steps: Annotated[
+        int | None, typer.Option(parser=parse_steps, metavar="N", help="Rows to record; by default 10,000.")
+    ] = None,
+    deterministic: Annotated[
+        bool | None, typer.Option("--greedy/--sample", help="By default, the mode that scored better.")
+    ] = None,
+    seed: Seed = None,
+    name: Name = None,
+    detach: Detach = False,
+) -> None:
+    """Play a policy and print the id of the dataset that it makes."""
+    given = {"kind": "record", "policy": policy, "environment": environment, "seed": seed, "name": name}
+    submit(file, {**given, "total_steps": steps, "deterministic": deterministic}, detach=detach)
+
+
+@_group.callback(invoke_without_command=True)
+def datasets(context: typer.Context, as_json: AsJson = False) -> None:
+    """List datasets, newest first; or upload, show, download or delete one."""
+    if context.invoked_subcommand:
+        return
+    with connect() as client:
+        found = list(client.datasets())
+    if as_json:
+        print_json(found)
+    else:
+        print_table(("ID", "ROWS", "NAME"), ((each["id"], each["rows"], each["name"]) for each in found))
+
+
+@_group.command()
+def upload(
+    file: Annotated[Path, typer.Argument(help="CSV or JSON Lines.")],
+    name: Annotated[str | None, typer.Option(help="By default the file's.")] = None,
+    observation: _Columns = None,
+    action: _Columns = None,
+    observation_space: _Space = None,
+    action_space: _Space = None,
+    decimal: Annotated[str | None, typer.Option(help="'.' or ',', where the numbers leave it open.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="Such as cp1252; by default UTF-8, -16 or -32.")] = None,
+) -> None:
+    """Upload demonstrations and print the dataset's id."""
+    with connect() as client:
+        made = client.upload_dataset(
+            file,
+            name=name or file.name.encode(errors="replace").decode()[:200],
+            observation=observation,
+            action=action,
+            observation_space=observation_space,
+            action_space=action_space,
+            decimal=decimal,
+            encoding=encoding,
+        )
+    note(f"{made['rows']} rows.")
+    note(f"Observation ({made['observation_space']['type']}): {', '.join(made['observation_columns'])}")
+    note(f"Action ({made['action_space']['type']}): {', '.join(made['action_columns'])}")
+    if made["ignored_columns"]:
+        note(f"Ignored: {', '.join(made['ignored_columns'])}")
+    typer.echo(made["id"])
+
+
+@_group.command()
+def show(dataset_id: DatasetId) -> None:
+    """Show a dataset's spaces and columns, as JSON."""
+    with connect() as client:
+        print_json(client.dataset(dataset_id))
+
+
+@_group.command()
+def download(
+    dataset_id: DatasetId,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default DATASET.csv; any other ending gives JSON Lines.")
+    ] = None,
+) -> None:
+    """Save a dataset's rows."""
+    with connect() as client:
+        typer.echo(client.download_dataset(dataset_id, output or Path(f"{dataset_id}.csv").name))
+
+
+@_group.command()
+def delete(dataset_id: DatasetId) -> None:
+    """Delete a dataset; jobs that learn from it are not harmed."""
+    with connect() as client:
+        client.delete_dataset(dataset_id)

@@ -1,0 +1,115 @@
+"""Datasets. One never changes, and its rows outlive its deletion for as long as a job that learns from it exists."""
+
+import secrets
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from pgengine_server.store import blobs
+from pgengine_server.store.database import Database
+from pgengine_server.store.errors import NotFound
+from pgengine_server.store.paging import position
+from pgengine_server.store.tables import dataset_chunks, datasets, jobs
+
+_UPLOAD_SECONDS = 3600
+_LISTED = datasets.c.purge_at.is_(None)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    number: int
+    id: str
+    name: str | None
+    job_id: str | None
+    """The job that recorded it."""
+    size: int
+    info: dict[str, Any]
+    created_at: datetime
+
+
+class Page(NamedTuple):
+    datasets: list[Dataset]
+    next_cursor: str | None
+
+
+_SELECT = sa.select(*(datasets.c[field.name] for field in fields(Dataset))).where(_LISTED)
+
+
+def create(db: Database, data: bytes, info: dict[str, Any], name: str | None) -> Dataset:
+    dataset_id = stage(db, data, info, name)
+    with db.write() as connection:
+        publish(connection, dataset_id)
+        return find(connection, dataset_id)
+
+
+def stage(db: Database, data: bytes, info: dict[str, Any], name: str | None, job_id: str | None = None) -> str:
+    """Store a dataset unseen, a chunk per transaction. Unless it is published, it is purged."""
+    dataset_id = f"data_{secrets.token_hex(12)}"
+    row = {"id": dataset_id, "name": name, "job_id": job_id, "size": len(data), "info": info}
+    with db.write(durable=False) as connection:
+        connection.execute(datasets.insert().values(**row, created_at=db.now(), purge_at=db.now(_UPLOAD_SECONDS)))
+    for chunk in blobs.split(data, dataset=dataset_id):
+        with db.write(durable=False) as connection:
+            connection.execute(dataset_chunks.insert(), [chunk])
+    return dataset_id
+
+
+def publish(connection: sa.Connection, dataset_id: str) -> None:
+    connection.execute(datasets.update().where(datasets.c.id == dataset_id).values(purge_at=None))
+
+
+def find(connection: sa.Connection, dataset_id: str, *, lock: bool = False) -> Dataset:
+    query = _SELECT.where(datasets.c.id == dataset_id)
+    row = connection.execute(query.with_for_update(read=True) if lock else query).first()
+    if row is None:
+        raise _missing(dataset_id)
+    return Dataset(*row)
+
+
+def get(db: Database, dataset_id: str) -> Dataset:
+    with db.read() as connection:
+        return find(connection, dataset_id)
+
+
+def page(db: Database, *, limit: int = 100, cursor: str | None = None) -> Page:
+    """Newest first."""
+    query = _SELECT.order_by(datasets.c.number.desc()).limit(limit + 1)
+    if cursor is not None:
+        query = query.where(datasets.c.number < position(cursor))
+    with db.read() as connection:
+        found = [Dataset(*row) for row in connection.execute(query)]
+    return Page(found[:limit], str(found[limit - 1].number) if len(found) > limit else None)
+
+
+def file(db: Database, dataset_id: str) -> bytes:
+    """The rows of a dataset that `get` gave, or that a job holds on to."""
+    query = sa.select(dataset_chunks.c.data).where(dataset_chunks.c.dataset == dataset_id)
+    with db.read() as connection:
+        data = b"".join(connection.scalars(query.order_by(dataset_chunks.c.position)))
+    if not data:
+        raise _missing(dataset_id)
+    return data
+
+
+def delete(db: Database, dataset_id: str) -> None:
+    with db.write() as connection:
+        unlist = datasets.update().where(datasets.c.id == dataset_id, _LISTED).values(purge_at=db.now())
+        if not connection.execute(unlist).rowcount:
+            raise _missing(dataset_id)
+    purge(db)
+
+
+def purge(db: Database) -> None:
+    """Remove what was deleted or never published, once no job needs it."""
+    unneeded = (datasets.c.purge_at <= db.now()) & ~sa.exists().where(jobs.c.dataset == datasets.c.id)
+    with db.read() as connection:
+        if connection.execute(sa.select(datasets.c.id).where(unneeded)).first() is None:
+            return
+    with db.write() as connection:
+        connection.execute(datasets.delete().where(unneeded))
+
+
+def _missing(dataset_id: str) -> NotFound:
+    return NotFound(f"there is no dataset {dataset_id[:100]!r}")
