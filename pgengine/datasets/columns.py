@@ -12,7 +12,7 @@ from pgengine.errors import InvalidInput
 from pgengine.spaces import Space
 from pgengine.validation import Model, nearest
 
-ROWS_AT_ONCE = 2048
+ROWS_AT_ONCE = 256  # few enough to be gone before the garbage collector looks at them
 _STEMS = {"observation": "observations?|obs|states?|s|o", "action": "actions?|act|a"}
 _EXTRAS = {
     **dict.fromkeys(("reward", "rewards", "rew"), "reward"),
