@@ -47,8 +47,12 @@ def unreliable(url, *budgets):
 
 
 def test_the_types_list_the_fields_that_the_server_sends(client, job):
+    recording = client.record(job["id"], total_steps=1)
+    analysis = client.analyze(environment="pgengine/Bandit-v0", estimates=2, critic_batches=2)
+    assert job.keys() & recording.keys() & analysis.keys() == pgengine_client.Job.__required_keys__
+    assert job.keys() | {"policy", "dataset_id", "result"} == pgengine_client.Job.__annotations__.keys()
     sent = {
-        "Job": job,
+        "Dataset": client.dataset(recording["dataset_id"]),
         "Evaluation": job["evaluation"],
         "CurvePoint": client.curves(job["id"])[0],
         "Checkpoint": client.checkpoints(job["id"])[0],
