@@ -36,6 +36,6 @@ $(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/python
 
 # Box2D has no wheel for some platforms; there, its tests are skipped.
 $(VENV)/.test: $(VENV)/.run
-	$(INSTALL) --editable '.[torch,dev,mujoco]'
+	$(INSTALL) --editable '.[torch,dev,mujoco,multiagent]'
 	-$(INSTALL) --only-binary :all: 'gymnasium[box2d]'
 	touch $@

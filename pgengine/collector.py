@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgengine.envs.compiled import CompiledEnvs
+from pgengine.envs.history import WithHistory
 from pgengine.envs.vector import VectorEnv
 from pgengine.errors import Diverged
 from pgengine.kernels import experience
@@ -32,10 +33,33 @@ class Plan(NamedTuple):
     """If not 0, there is one environment, and the rollout stops early once this many episodes have ended."""
     adapt: bool = True
     """Whether the policy's normaliser follows the observations."""
+    actors: int = 0
+    """If not 0, this many actors each collect such rollouts, side by side."""
+
+
+class Tally(Stateful):
+    """What has been collected so far."""
+
+    saved = ("steps", "episodes", "recent", "totals")
+
+    def __init__(self) -> None:
+        self.steps = self.episodes = 0
+        self.recent = np.zeros((_RECENT_EPISODES, 2))
+        self.totals = np.zeros(2)
+        """Steps and reward since the last `metrics`."""
+
+    def metrics(self) -> dict[str, float]:
+        steps, reward = self.totals.tolist()
+        self.totals[:] = 0
+        metrics = {"rollout/reward_per_step": reward / steps}
+        if self.episodes:
+            mean_return, mean_length = self.recent[-self.episodes :].mean(axis=0)
+            metrics |= {"rollout/ep_rew_mean": mean_return, "rollout/ep_len_mean": mean_length}
+        return metrics
 
 
 class Collector(Stateful):
-    saved = ("envs", "stream", "running", "steps", "episodes", "recent", "totals")
+    saved = ("envs", "stream", "running", "tally")
 
     def __init__(self, envs: VectorEnv, policy: Policy, plan: Plan, stream: Stream, gamma: float = 1.0) -> None:
         self.envs, self.policy, self.plan, self.stream, self.gamma = envs, policy, plan, stream, gamma
@@ -55,36 +79,44 @@ class Collector(Stateful):
         self.running, self._ended = np.zeros((plan.n_envs, experience.COLUMNS)), np.zeros((size, experience.COLUMNS))
         self.ended = self._ended[:0]
         """A row for each episode that ended in the last rollout."""
-        self.steps = self.episodes = 0
-        self.recent = np.zeros((_RECENT_EPISODES, 2))
-        self.totals = np.zeros(2)
-        """Steps and reward since the last `metrics`."""
+        self.tally = Tally()
         outputs = np.zeros((plan.n_envs, distribution.outputs), np.float32)
         self._scratch = outputs, outputs.copy(), np.zeros((plan.n_envs, distribution.width))
 
+    @property
+    def steps(self) -> int:
+        return self.tally.steps
+
     def collect(self, mode: int) -> Rollout:
         """The next steps. The next call overwrites them."""
+        rollout = self.play(mode)
+        self.count(rollout, self.tally)
+        return rollout
+
+    def play(self, mode: int) -> Rollout:
         envs, policy, r = self.envs, self.policy, self.rollout
         if isinstance(envs, CompiledEnvs) and isinstance(policy.actor, KernelNetwork):
             encoder, pi = policy.encoder, policy.distribution
             rows = _roll_out(
                 envs.batch, encoder.encoding, self.plan.adapt and encoder.adaptive, policy.actor.dense,
-                pi.choices, pi.squashed, mode, self.stream, pi.decoding, *self._scratch, self.plan.episodes, r,
+                pi.choices, pi.squash, mode, self.stream, pi.decoding, *self._scratch, self.plan.episodes, r,
             )  # fmt: skip
         else:
             rows = self._step_by_step(mode)
         if rows < len(r.rewards):
             r = Rollout._make([*(array[:rows] for array in r[:-1]), r.following])
         tick()
-        self.steps += rows
-        count = _account(r, self.gamma, self.running, self._ended, self.totals)
+        return r
+
+    def count(self, r: Rollout, tally: Tally) -> None:
+        tally.steps += len(r.rewards)
+        count = _account(r, self.gamma, self.running, self._ended, tally.totals)
         if count < 0:
             raise Diverged(experience.FAULTS[~count])
         self.ended = self._ended[:count]
         if count:
-            self.episodes += count
-            self.recent = np.concatenate([self.recent, self.ended[:, RETURN : LENGTH + 1]])[-_RECENT_EPISODES:]
-        return r
+            tally.episodes += count
+            tally.recent = np.concatenate([tally.recent, self.ended[:, RETURN : LENGTH + 1]])[-_RECENT_EPISODES:]
 
     def restart(self, seed: int, *purpose: int) -> None:
         """Abandons the running episodes. All luck from here on depends on the arguments alone."""
@@ -92,13 +124,7 @@ class Collector(Stateful):
         self.stream[:], self.running[:] = new_stream(seed, *purpose, 1), 0
 
     def metrics(self) -> dict[str, float]:
-        steps, reward = self.totals.tolist()
-        self.totals[:] = 0
-        metrics = {"rollout/reward_per_step": reward / steps}
-        if self.episodes:
-            mean_return, mean_length = self.recent[-self.episodes :].mean(axis=0)
-            metrics |= {"rollout/ep_rew_mean": mean_return, "rollout/ep_len_mean": mean_length}
-        return metrics
+        return self.tally.metrics()
 
     @property
     def restored_exactly(self) -> bool:
@@ -120,7 +146,10 @@ class Collector(Stateful):
                 policy.encoder.observe(envs.observations)
             features = r.features[now]
             policy.encoder.encode_into(envs.observations, features)
-            actions, log_probs, _ = policy.distribution.sample(policy.actor.predict(features), mode, self.stream)
+            outputs, memory = policy.outputs(features)
+            if isinstance(envs, WithHistory):
+                envs.memory = memory
+            actions, log_probs, _ = policy.distribution.sample(outputs, mode, self.stream)
             r.actions[now], r.log_probs[now] = actions, log_probs
             controls = policy.distribution.controls(actions)
             if not math.isfinite(sum(controls.ravel().tolist())):

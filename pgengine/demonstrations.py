@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pgengine.errors import Diverged
-from pgengine.kernels import experience
 from pgengine.kernels.compile import Matrix, Matrix64, Stream
+from pgengine.kernels.random import integers
 from pgengine.policy import Policy
 from pgengine.results import Evaluation
 from pgengine.seeding import Purpose
@@ -44,8 +44,9 @@ class DemonstrationCollector(Stateful):
 
     def collect(self, mode: int) -> tuple[Matrix, Matrix]:
         """Features, and actions as the distribution would have drawn them."""
-        batch, width = np.empty((self.size, self.table.shape[1])), self.policy.info.observation_space.width
-        experience.recall(self.table, len(self.table), self.stream, batch)
+        places, width = np.empty(self.size, np.int64), self.policy.info.observation_space.width
+        integers(self.stream, len(self.table), places)
+        batch = self.table.take(places, axis=0)
         self.steps += self.size
         return self.policy.encoder.encode(batch[:, :width]), self.policy.distribution.actions(batch[:, width:])
 

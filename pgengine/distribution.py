@@ -1,13 +1,32 @@
 """A policy's distribution over one action space."""
 
 import copy
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from pgengine.errors import InvalidInput
 from pgengine.kernels import distributions, encoding
 from pgengine.kernels.compile import Matrix, Matrix64, Stream, Vector, View64
-from pgengine.spaces import Space
+from pgengine.spaces import MultiBinary, Space
+
+Squash = Literal["none", "sample", "mean"]
+_SQUASHES = {"none": distributions.NO_SQUASH, "sample": distributions.SQUASH_SAMPLE, "mean": distributions.SQUASH_MEAN}
+
+
+def softmax(logits: Matrix) -> tuple[Matrix, Matrix]:
+    """Each row's probabilities and their logarithms, for methods that sum over all options."""
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    weights = np.exp(shifted)
+    totals = weights.sum(axis=1, keepdims=True)
+    return weights / totals, shifted - np.log(totals)
+
+
+def flat_mask(mask: Any) -> NDArray[Any]:
+    """One entry for each discrete option, from an array or from Gymnasium's tuple of one for each choice."""
+    parts = mask if isinstance(mask, tuple | list) else [mask]
+    return np.concatenate([np.ravel(part) for part in parts if part is not None])
 
 
 class Sample(NamedTuple):
@@ -28,14 +47,14 @@ class Likelihood(NamedTuple):
 
 
 class Distribution:
-    """A softmax for each discrete column and a Gaussian for each continuous one, through tanh if `squashed`.
+    """A softmax for each discrete column and a Gaussian for each continuous one.
 
     Where a column has both bounds, the Gaussian's −1 and 1 stand for them, so that its scale does not matter.
     """
 
-    def __init__(self, space: Space, squashed: bool) -> None:
+    def __init__(self, space: Space, squash: Squash = "none") -> None:
         choices, low, high = space.columns
-        self.squashed, self.width = squashed, space.width
+        self.squash, self.width = _SQUASHES[squash], space.width
         self.choices = choices[choices > 0]
         self.logits, self.gaussians = int(choices.sum()), int((choices == 0).sum())
         self.outputs = self.logits + 2 * self.gaussians
@@ -55,8 +74,19 @@ class Distribution:
     def sample(self, outputs: Matrix, mode: int, stream: Stream) -> Sample:
         n = len(outputs)
         drawn = Sample(np.empty((n, self.width), np.float32), np.empty(n, np.float32), np.empty_like(outputs))
-        distributions.sample(self.choices, self.squashed, mode, outputs, stream, *drawn)
+        distributions.sample(self.choices, self.squash, mode, outputs, stream, *drawn)
         return drawn
+
+    def mask_bias(self, mask: Any, batch: int | None) -> Matrix64:
+        """A query's action mask, checked, as what to add to the logits."""
+        if not self.logits:
+            raise InvalidInput.of("action_mask", "this policy's actions are continuous, so there is nothing to mask")
+        shape = (self.logits,) if batch is None else (batch, self.logits)
+        allowed = MultiBinary(shape=shape).parse([mask], "action_mask").reshape(-1, self.logits)
+        counts = np.add.reduceat(allowed, np.cumsum(self.choices) - self.choices, axis=1)
+        if len(empty := np.flatnonzero((counts == 0).any(axis=1))):
+            raise InvalidInput.of("action_mask" if batch is None else f"action_mask.{empty[0]}", "allows no action")
+        return np.where(allowed, 0.0, -np.inf)
 
     def controls(self, actions: Matrix) -> Matrix64:
         """Drawn actions as rows of the action space: in its units, and inside its bounds."""
@@ -77,19 +107,20 @@ class Distribution:
         if actions.shape != (n, self.width):
             raise ValueError(f"expected actions of shape {(n, self.width)}, got {actions.shape}")
         log_probs, entropies, scores = np.empty(n, np.float32), np.empty(n, np.float32), np.empty_like(outputs)
-        if self.squashed:
+        if self.squash:
             return self._squashed_likelihood(outputs, actions)
         distributions.evaluate(self.choices, outputs, actions, log_probs, entropies, scores)
         return Likelihood(outputs, log_probs, entropies, scores)
 
     def _squashed_likelihood(self, outputs: Matrix, actions: Matrix) -> Likelihood:
         """That of the Gaussian before the tanh, which has the same score. Its entropy and density stand as they are."""
+        assert self.squash == distributions.SQUASH_SAMPLE
         held, edge = outputs.copy(), np.float32(1 - 2**-24)
         held[:, self.gaussians :] = outputs[:, self.gaussians :].clip(
             distributions.LOG_STD_MIN, distributions.LOG_STD_MAX
         )
         inner = copy.copy(self)
-        inner.squashed = False
+        inner.squash = distributions.NO_SQUASH
         likelihood = inner.likelihood(held, np.arctanh(actions.clip(-edge, edge)))
         likelihood.scores[held != outputs] = 0
         return likelihood
@@ -105,9 +136,10 @@ class Distribution:
         distributions.weigh(self.choices, likelihood.outputs, likelihood.scores, weights, ent_coef, d_outputs)
         return d_outputs
 
-    def kl(self, old: Matrix, new: Matrix) -> float:
-        """The mean of KL(old ‖ new)."""
-        return distributions.mean_kl(self.choices, old, new, np.empty(self.outputs, np.float32))
+    def kl(self, old: Matrix, new: Matrix) -> tuple[float, Matrix]:
+        """The mean of KL(old ‖ new), and its gradient in `new`."""
+        gradient = np.empty_like(old)
+        return distributions.mean_kl(self.choices, old, new, np.empty(self.outputs, np.float32), gradient), gradient
 
     def fisher_product(self, outputs: Matrix, tangent: Matrix) -> Matrix:
         """The batch's mean Fisher matrix in the outputs, times `tangent`."""

@@ -10,6 +10,7 @@ from pgengine.errors import Diverged
 from pgengine.kernels.distributions import GREEDY, SAMPLE
 from pgengine.kernels.experience import CUT_SHORT, ENV, LENGTH, RETURN
 from pgengine.kernels.random import new_stream
+from pgengine.layout import Layout
 from pgengine.objective import Objective
 from pgengine.policy import Policy
 from pgengine.results import Evaluation
@@ -18,13 +19,24 @@ _STEPS_AT_ONCE = 20
 
 
 class Evaluator:
-    def __init__(self, environment: EnvironmentSpec, episodes: int, max_steps: int, objective: Objective) -> None:
+    def __init__(
+        self,
+        environment: EnvironmentSpec,
+        layout: Layout,
+        objective: Objective,
+        episodes: int,
+        max_steps: int,
+        copies: int = 1,
+        cores: int = 1,
+    ) -> None:
+        """Compiled episodes all run side by side. Another simulator may be costly to build, so `copies` take turns."""
         self.episodes, self.objective = episodes, objective
         self.cutoff = None if time_limit(environment) else max_steps
-        # Compiled episodes run side by side. Another simulator may be costly to build, so one plays them in turn.
-        side_by_side = is_compiled(environment.id)
-        self.plan = Plan(episodes if side_by_side else 1, _STEPS_AT_ONCE, episodes=int(not side_by_side), adapt=False)
-        self.envs = make_envs(environment, self.plan.n_envs, time_limit(environment) or max_steps)
+        compiled = is_compiled(environment.id)
+        self.plan = (
+            Plan(episodes, _STEPS_AT_ONCE, adapt=False) if compiled else Plan(min(copies, episodes), 1, adapt=False)
+        )
+        self.envs = make_envs(environment, self.plan.n_envs, time_limit(environment) or max_steps, layout, cores)
 
     def evaluate(self, policy: Policy, deterministic: bool, seed: int, *purpose: int) -> Evaluation:
         """The same seed and purpose give the same episodes."""
@@ -32,7 +44,7 @@ class Evaluator:
         collector = Collector(self.envs, policy, self.plan, new_stream(seed), objective.gamma)
         collector.restart(seed, *purpose)
         # Each environment gives its first episodes: taking the first to finish overall would favour short ones.
-        owed = [self.episodes // self.plan.n_envs] * self.plan.n_envs
+        owed = [len(range(n, self.episodes, self.plan.n_envs)) for n in range(self.plan.n_envs)]
         finished: list[list[float]] = []
         while len(finished) < self.episodes:
             collector.collect(GREEDY if deterministic else SAMPLE)

@@ -7,25 +7,27 @@ import numpy as np
 from pgengine.kernels import encoding, estimators
 from pgengine.kernels.compile import Matrix, Matrix64, View, View64
 from pgengine.kernels.experience import Rollout
-from pgengine.spaces import Space
+from pgengine.layout import Layout, images
 from pgengine.state import Stateful
 
 
-def feature_count(space: Space) -> int:
-    return int(np.maximum(space.columns.choices, 1).sum())
-
-
 class ObservationEncoder(Stateful):
-    """Rows of a space to a network's inputs: discrete columns one-hot, the rest standardised if `clip` is given."""
+    """Rows to a network's inputs. Discrete columns become one-hot, and an image's bytes fractions of 255; the other
+    columns of the frames are standardised, if `clip` is given.
+    """
 
     saved = ("moments",)
 
-    def __init__(self, space: Space, clip: float | None) -> None:
-        self.adaptive = clip is not None
-        self.features = feature_count(space)
-        self.moments = np.zeros((space.width, 4))
-        self.moments[:, encoding.SCALE] = 1
-        self.encoding = encoding.Encoding(space.columns.choices, self.moments, clip or math.inf)
+    def __init__(self, layout: Layout, clip: float | None) -> None:
+        self.layout, self.features, self.adaptive = layout, layout.features, clip is not None
+        self.moments = np.zeros((layout.width, 4))
+        self.moments[:, encoding.SCALE], self.moments[layout.stacked :, encoding.COUNT] = 1, -1
+        frames = self.moments[: layout.stacked].reshape(layout.frames, -1, 4)
+        for box, column, _ in images(layout.space):
+            if box.dtype == "uint8":
+                frames[:, column : column + box.width, [encoding.COUNT, encoding.SCALE]] = -1, 1 / 255
+        choices = np.concatenate([*[layout.space.columns.choices] * layout.frames, np.zeros(layout.carried, np.int64)])
+        self.encoding = encoding.Encoding(choices, self.moments, clip or math.inf)
 
     def observe(self, observations: Matrix64) -> None:
         if self.adaptive:

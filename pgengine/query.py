@@ -1,5 +1,6 @@
 """Action queries in JSON. Every way of serving a policy goes through `answer`, so all give the same answers."""
 
+import base64
 from typing import Any, NotRequired
 
 import numpy as np
@@ -7,10 +8,10 @@ from pydantic import Field, StrictBool
 from typing_extensions import TypedDict
 
 from pgengine.errors import InvalidInput
-from pgengine.kernels.compile import Matrix64
+from pgengine.kernels.compile import Matrix64, Vector64
 from pgengine.policy import Policy
-from pgengine.spaces import MultiBinary
-from pgengine.validation import Model, Seed
+from pgengine.spaces import Agents, Space
+from pgengine.validation import Model, Seed, nearest
 
 MAX_BATCH = 100_000
 # Bounds a query's time and memory where observations are small but their one-hot features or the outputs are not.
@@ -30,64 +31,95 @@ class Query(Model):
     """Makes sampling repeatable."""
     action_mask: list[Any] | None = None
     """For discrete actions: 1 or true for each allowed option, 0 or false for the rest. A batch has one mask a row."""
-    state: None = None
-    """A recurrent policy's memory. A feed-forward policy takes none."""
+    state: str | list[str | None] | None = None
+    """For a recurrent or frame-stacking policy: the `state` of the episode's last answer, or nothing at its start.
+    A batch has a list, with null for each episode that starts."""
+    agent: str | None = None
+    """For a team's policy: whose observation this is. Without it, observations and actions have a key for each."""
 
 
 class Answer(TypedDict):
     """`action` and `log_prob` answer one observation; `actions` and `log_probs` a batch."""
 
     action: NotRequired[Any]
-    log_prob: NotRequired[float]
+    log_prob: NotRequired[float | None]
     actions: NotRequired[list[Any]]
-    log_probs: NotRequired[list[float]]
+    log_probs: NotRequired[list[float | None]]
     probabilities: list[float] | list[list[float]] | None
     deterministic: bool
+    state: NotRequired[str | list[str]]
 
 
 def answer(policy: Policy, query: Query) -> Answer:
     info, distribution = policy.info, policy.distribution
-    single = query.observations is None
-    if single == (query.observation is None):
+    batch = None if query.observations is None else len(query.observations)
+    if (batch is None) == (query.observation is None):
         raise InvalidInput.of("observation", "give either observation or observations")
-    if query.observations is None:
-        rows = info.observation_space.parse([query.observation], "observation")
-    else:
-        rows = _parse_batch(policy, query.observations)
-    bias = None if query.action_mask is None else _mask_bias(policy, query.action_mask, None if single else len(rows))
+    rows = _parse(policy, info.observation_space, query) if query.agent is None else _parse_agents(policy, query)
+    bias = None if query.action_mask is None else distribution.mask_bias(query.action_mask, batch)
+    states = () if query.state is None else _parse_states(policy, query.state, batch)
     deterministic = info.deterministic if query.deterministic is None else query.deterministic
 
-    drawn = policy.decide(rows, deterministic, query.seed, bias)
+    drawn = policy.decide(rows, deterministic, query.seed, bias, states)
     actions = info.action_space.dump(distribution.controls(drawn.actions))
     log_probs = (drawn.log_probs - distribution.log_volume if distribution.log_volume else drawn.log_probs).tolist()
+    if query.agent is not None:
+        actions, log_probs = [action[query.agent] for action in actions], [None] * len(actions)
     probabilities = None if distribution.gaussians else drawn.probabilities.tolist()
-    if single:
+    reply: Answer
+    if batch is None:
         first = probabilities and probabilities[0]
-        return {"action": actions[0], "log_prob": log_probs[0], "probabilities": first, "deterministic": deterministic}
-    return {"actions": actions, "log_probs": log_probs, "probabilities": probabilities, "deterministic": deterministic}
+        reply = {"action": actions[0], "log_prob": log_probs[0], "probabilities": first, "deterministic": deterministic}
+    else:
+        reply = {
+            "actions": actions,
+            "log_probs": log_probs,
+            "probabilities": probabilities,
+            "deterministic": deterministic,
+        }
+    if drawn.states is not None:
+        texts = [base64.b64encode(state.astype("<f8").tobytes()).decode() for state in drawn.states]
+        reply["state"] = texts[0] if batch is None else texts
+    return reply
 
 
-def _parse_batch(policy: Policy, observations: list[Any]) -> Matrix64:
-    space = policy.info.observation_space
+def _parse(policy: Policy, space: Space, query: Query) -> Matrix64:
+    if query.observations is None:
+        return space.parse([query.observation], "observation")
     most = max(1, MAX_BATCH_VALUES // (policy.encoder.features + policy.distribution.outputs))
-    if len(observations) > most:
+    if len(query.observations) > most:
         raise InvalidInput.of("observations", f"this policy takes at most {most} observations at once")
     try:
-        return space.parse(observations, "observations")
+        return space.parse(query.observations, "observations")
     except InvalidInput:
-        for index, observation in enumerate(observations):  # the slow way, to name the row
+        for index, observation in enumerate(query.observations):  # the slow way, to name the row
             space.parse([observation], f"observations.{index}")
         raise
 
 
-def _mask_bias(policy: Policy, mask: list[Any], batch: int | None) -> Matrix64:
-    distribution = policy.distribution
-    if not distribution.logits:
-        raise InvalidInput.of("action_mask", "this policy's actions are continuous, so there is nothing to mask")
-    shape = (distribution.logits,) if batch is None else (batch, distribution.logits)
-    allowed = MultiBinary(shape=shape).parse([mask], "action_mask").reshape(-1, distribution.logits)
-    starts = np.cumsum(distribution.choices) - distribution.choices
-    empty = np.flatnonzero((np.add.reduceat(allowed, starts, axis=1) == 0).any(axis=1))
-    if len(empty):
-        raise InvalidInput.of("action_mask" if batch is None else f"action_mask.{empty[0]}", "allows no action")
-    return np.where(allowed, 0.0, -np.inf)
+def _parse_agents(policy: Policy, query: Query) -> Matrix64:
+    """One agent's observations. Its actor reads no others, so they are left 0."""
+    team = policy.info.observation_space
+    if not isinstance(team, Agents):
+        raise InvalidInput.of("agent", "this policy has only one")
+    if query.agent not in team.keys:
+        raise InvalidInput.of("agent", f"expected one of {', '.join(team.keys)}", nearest(query.agent or "", team.keys))
+    index = team.keys.index(query.agent)
+    rows, start = _parse(policy, team.spaces[index], query), sum(space.width for space in team.spaces[:index])
+    return np.pad(rows, ((0, 0), (start, team.width - start - rows.shape[1])))
+
+
+def _parse_states(policy: Policy, given: str | list[str | None], batch: int | None) -> list[Vector64 | None]:
+    if not policy.remembers:
+        raise InvalidInput.of("state", "this policy remembers nothing, so it takes none")
+    texts = [given] if isinstance(given, str) else given
+    if isinstance(given, str) != (batch is None) or len(texts) != (batch or 1):
+        raise InvalidInput.of("state", "expected a string for one observation, and a list as long as a batch")
+    size = policy.layout.state.stop - policy.layout.state.start
+    try:
+        return [
+            None if text is None else np.asarray_chkfinite(np.frombuffer(base64.b64decode(text), "<f8").reshape(size))
+            for text in texts
+        ]
+    except ValueError:
+        raise InvalidInput.of("state", "not a state that this policy gave") from None

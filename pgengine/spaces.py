@@ -275,10 +275,7 @@ class Tuple(_Product):
         return tuple(parts)
 
 
-class Dict(_Product):
-    """An object with a value from each space under the matching key, in any order."""
-
-    type: Literal["dict"] = "dict"
+class _Keyed(_Product):
     keys: tuple[str, ...]
 
     @model_validator(mode="after")
@@ -305,9 +302,26 @@ class Dict(_Product):
         return dict(zip(self.keys, parts, strict=True))
 
 
-Space = Annotated[Box | Discrete | MultiDiscrete | MultiBinary | Tuple | Dict, Field(discriminator="type")]
+class Dict(_Keyed):
+    """An object with a value from each space under the matching key, in any order."""
+
+    type: Literal["dict"] = "dict"
+
+
+class Agents(_Keyed):
+    """The same, with a key for each of several agents."""
+
+    type: Literal["agents"] = "agents"
+
+
+class AgentSpaces(gymnasium.spaces.Dict):
+    """Its counterpart in Gymnasium."""
+
+
+Space = Annotated[Box | Discrete | MultiDiscrete | MultiBinary | Tuple | Dict | Agents, Field(discriminator="type")]
 Tuple.model_rebuild()
 Dict.model_rebuild()
+Agents.model_rebuild()
 
 
 def from_gymnasium(space: gymnasium.Space[Any]) -> Space:
@@ -325,7 +339,8 @@ def from_gymnasium(space: gymnasium.Space[Any]) -> Space:
         case gymnasium.spaces.Tuple():
             return Tuple(spaces=tuple(map(from_gymnasium, space.spaces)))
         case gymnasium.spaces.Dict():
-            return Dict(keys=tuple(space.spaces), spaces=tuple(map(from_gymnasium, space.spaces.values())))
+            kind = Agents if isinstance(space, AgentSpaces) else Dict
+            return kind(keys=tuple(space.spaces), spaces=tuple(map(from_gymnasium, space.spaces.values())))
     raise ValueError(f"{type(space).__name__} spaces are not supported")
 
 

@@ -8,15 +8,17 @@ from pydantic import Field, create_model
 
 from pgengine import warm_start
 from pgengine.algorithms import ALGORITHMS
-from pgengine.algorithms.base import Algorithm, H, Task
+from pgengine.algorithms.base import Algorithm, H
 from pgengine.algorithms.hyperparameters import Hyperparameters
 from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
 from pgengine.errors import InvalidInput, Problem
+from pgengine.layout import images
 from pgengine.policy import PolicyInfo
 from pgengine.presets import preset
 from pgengine.request import Request, check_memory
 from pgengine.schedule import Linear
 from pgengine.spaces import Space
+from pgengine.task import Task
 from pgengine.validation import Model, Steps, nearest, validate, whole
 
 # A Gymnasium environment cannot say what it needs. Toy ones take less than this, and MuJoCo's about this.
@@ -75,6 +77,7 @@ class TrainSpec(Model):
     action_space: Space
     time_limit: int | None
     """Of an episode in training."""
+    has_masks: bool
 
     @property
     def task(self) -> Task:
@@ -83,6 +86,7 @@ class TrainSpec(Model):
             self.observation_space,
             self.action_space,
             self.time_limit,
+            self.has_masks,
         )
 
 
@@ -122,12 +126,17 @@ def resolve(
     """
     algorithm = ALGORITHMS[request.algorithm]
     if isinstance(source, EnvironmentInfo):
-        task = Task(source.id, source.observation_space, source.action_space, source.max_episode_steps)
+        task = Task(
+            source.id,
+            source.observation_space,
+            source.action_space,
+            source.max_episode_steps,
+            source.has_masks and not algorithm.imitates,
+        )
     else:
         task = Task(None, *source, None)
     if reason := algorithm.misfit(*task[1:3]):
-        fitting = [name for name, other in ALGORITHMS.items() if not (other.imitates or other.misfit(*task[1:3]))]
-        message = f"{reason}, which {task.environment} does not have; these would work: {', '.join(fitting)}"
+        message = f"{reason}, which {task.environment or 'this dataset'} does not have; {_alternatives(task, set())}"
         raise InvalidInput.of("algorithm", message)
 
     tuned = preset(task.environment, request.algorithm)
@@ -135,12 +144,13 @@ def resolve(
     underlying = tuned.hyperparameters | (warm_start.inherited(start) if start else {})
     hp = _complete(algorithm, underlying, request.hyperparameters, total_steps)
     task = task._replace(time_limit=task.time_limit or hp.maximised.horizon)
+    _check_support(algorithm, hp, task)
     algorithm.check(hp, task)
     if start:
         warm_start.check(start, hp, algorithm.architecture(hp, task)["actor"], task)
-    memory = Counter(algorithm.memory(hp, task))
+    memory, plan = Counter(algorithm.memory(hp, task)), algorithm.plan(hp, task)
     if isinstance(source, EnvironmentInfo) and not source.compiled:
-        memory["n_envs"] += algorithm.plan(hp, task).n_envs * _BYTES_PER_ENV
+        memory["n_envs"] += 2 * plan.n_envs * (plan.actors or 1) * _BYTES_PER_ENV
     check_memory({f"hyperparameters.{name}": size for name, size in memory.items()}, max_memory_bytes)
 
     return TrainSpec(
@@ -158,6 +168,7 @@ def resolve(
         observation_space=task.observation_space,
         action_space=task.action_space,
         time_limit=task.time_limit,
+        has_masks=task.has_masks,
     )
 
 
@@ -168,10 +179,36 @@ def _complete(algorithm: type[Algorithm[H]], underlying: dict[str, Any], given: 
         )
     except InvalidInput as error:
         raise error.within("hyperparameters") from None
-    if hp.on_torch and importlib.util.find_spec("torch") is None:
-        field = "hyperparameters.backend" if hp.device == "cpu" else "hyperparameters.device"
-        raise InvalidInput.of(field, "needs pgengine's 'torch' extra, which is not installed")
     open_ended = {name: value for name, value in hp if isinstance(value, Linear) and value.steps is None}
     return hp.model_copy(
         update={name: value.model_copy(update={"steps": total_steps}) for name, value in open_ended.items()}
     )
+
+
+def _check_support(algorithm: type[Algorithm[H]], hp: H, task: Task) -> None:
+    asked_by = {
+        "recurrent": "recurrent" if hp.recurrent else None,
+        "frame_stack": "n_stack" if hp.n_stack > 1 else None,
+        "images": "cnn" if hp.cnn and any(images(task.observation_space)) else None,
+        "masks": "action_masking" if hp.layout(task).masked else None,
+    }
+    wanted = {feature for feature, field in asked_by.items() if field}
+    for feature in sorted(wanted - algorithm.supports):
+        message = f"{algorithm.id} does not support {feature.replace('_', ' ')}; {_alternatives(task, wanted)}"
+        raise InvalidInput.of(f"hyperparameters.{asked_by[feature]}", message)
+    if algorithm.needs_torch(hp, task):
+        field = "hyperparameters.backend" if hp.device == "cpu" else "hyperparameters.device"
+        if hp.backend == "kernels":
+            raise InvalidInput.of(field, "the kernels run only dense layers; convolutions and recurrence need torch")
+        if importlib.util.find_spec("torch") is None:
+            raise InvalidInput.of(field, "this job needs pgengine's 'torch' extra, which is not installed")
+
+
+def _alternatives(task: Task, features: set[str]) -> str:
+    spaces = task.observation_space, task.action_space
+    names = [
+        name
+        for name, other in ALGORITHMS.items()
+        if features <= other.supports and not (other.imitates or other.misfit(*spaces))
+    ]
+    return f"these would work: {', '.join(names)}" if names else "no algorithm does"

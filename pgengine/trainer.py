@@ -4,8 +4,10 @@ import math
 import time
 
 import numpy as np
+import psutil
 
 from pgengine import warm_start
+from pgengine.actors import ActorPool
 from pgengine.algorithms import ALGORITHMS
 from pgengine.collector import Collector
 from pgengine.demonstrations import DemonstrationCollector, Demonstrations, HeldOutEvaluator
@@ -39,32 +41,35 @@ class Trainer(Run):
         self.spec, self.total_steps, kind = spec, spec.total_steps, ALGORITHMS[spec.algorithm]
         hp = kind.Hyperparameters.model_validate(spec.hyperparameters)
         task = spec.task
-        self.algorithm, plan, stream = (
-            kind(hp, task, spec.seed),
-            kind.plan(hp, task),
-            new_stream(spec.seed, Purpose.ACTIONS),
-        )
+        self.algorithm, plan, cores = kind(hp, task, spec.seed), kind.plan(hp, task), hp.cores or _available_cores()
         policy, self.backend, self.best_score = self.algorithm.policy, self.algorithm.backend.name, -math.inf
         if start:
             warm_start.adopt(policy, start)
+        self.algorithm.begin(warm=start is not None)
+
+        def collector(number: int, actor: Policy) -> Collector:
+            assert spec.environment
+            share, overlap = max(1, cores // (plan.actors or 1)), plan.actors > 1 and cores > 1
+            envs = make_envs(spec.environment, plan.n_envs, task.time_limit, policy.layout, share, overlap)
+            if state is None:
+                envs.reset(spec.seed, Purpose.ENVIRONMENTS, number)
+            return Collector(envs, actor, plan, new_stream(spec.seed, Purpose.ACTIONS, number), hp.maximised.gamma)
 
         self.evaluator: Evaluator | HeldOutEvaluator
-        self.collector: Collector | DemonstrationCollector
+        self.collector: Collector | ActorPool | DemonstrationCollector
         if spec.environment:
-            self.evaluator = Evaluator(spec.environment, spec.n_eval_episodes, spec.eval_max_steps, hp.maximised)
-            self.evaluator.envs.require(spec.observation_space, spec.action_space)
+            settings = hp.maximised, spec.n_eval_episodes, spec.eval_max_steps, plan.n_envs, cores
+            self.evaluator = Evaluator(spec.environment, policy.layout, *settings)
         else:
             assert demonstrations
             demonstrations, *held_out = demonstrations.split(spec.seed)
             self.evaluator = HeldOutEvaluator(*held_out)
         if demonstrations:
-            self.collector = DemonstrationCollector(demonstrations, policy, plan.n_steps, stream)
+            self.collector = DemonstrationCollector(
+                demonstrations, policy, plan.n_steps, new_stream(spec.seed, Purpose.ACTIONS)
+            )
         else:
-            assert spec.environment
-            envs = make_envs(spec.environment, plan.n_envs, task.time_limit)
-            self.collector = Collector(envs, policy, plan, stream, hp.maximised.gamma)
-            if state is None:
-                envs.reset(spec.seed, Purpose.ENVIRONMENTS)
+            self.collector = ActorPool(policy, plan.actors, collector) if plan.actors else collector(0, policy)
 
         self.label = spec.algorithm
         if state is not None:
@@ -119,6 +124,14 @@ class Trainer(Run):
             raise Diverged("observations' variance")
         if not math.isfinite(policy.weights.backend.norm(policy.weights.parameters)):
             raise Diverged("norm of the weights")
+
+
+def _available_cores() -> int:
+    return (
+        len(psutil.Process().cpu_affinity() or ())
+        if hasattr(psutil.Process, "cpu_affinity")
+        else psutil.cpu_count() or 1
+    )
 
 
 def _curves(checkpoint: Checkpoint) -> dict[str, float]:

@@ -1,8 +1,11 @@
 """Advantage actor-critic (Mnih et al., 2016), synchronous: one step on each rollout, weighted by the advantage."""
 
-from pgengine.algorithms.base import Metrics
+from typing import TypeVar
+
+from pgengine.algorithms.base import Algorithm, Metrics
 from pgengine.algorithms.hyperparameters import Coefficient, with_defaults
 from pgengine.algorithms.on_policy import GaeHyperparameters, OnPolicy
+from pgengine.kernels.compile import Matrix
 from pgengine.kernels.experience import Batch
 from pgengine.schedule import Schedule, value_at
 
@@ -23,18 +26,19 @@ class A2CHyperparameters(GaeHyperparameters):
     """The weight of the critic's loss."""
 
 
-class A2C(OnPolicy[A2CHyperparameters]):
-    id = "a2c"
-    title = "Advantage actor-critic"
-    Hyperparameters = A2CHyperparameters
+H = TypeVar("H", bound=A2CHyperparameters)
+
+
+class AdvantageActorCritic(OnPolicy[H]):
     joint = ("actor", "critic")
+    supports = Algorithm.supports | {"recurrent"}
 
     def improve(self, batch: Batch, steps: int, rate: float, report: bool) -> Metrics:
         pi = self.distribution.likelihood(self.actor.forward(batch.features), batch.actions)
         weights = self.weigh(batch, batch.advantages)
         self.actor.backward(self.distribution.gradient(pi, weights, value_at(self.hp.ent_coef, steps)))
         errors = self.critic_gradient(batch, self.hp.vf_coef)
-        norm = self.optimizer.step(rate)
+        norm = self.step(batch, pi.outputs, rate)
         if not report:
             return {}
         return {
@@ -43,3 +47,13 @@ class A2C(OnPolicy[A2CHyperparameters]):
             "entropy_loss": -pi.entropies.mean(),
             "grad_norm": norm,
         }
+
+    def step(self, batch: Batch, outputs: Matrix, rate: float) -> float:
+        """Applies the gradient, and returns its norm."""
+        return self.optimizer.step(rate)
+
+
+class A2C(AdvantageActorCritic[A2CHyperparameters]):
+    id = "a2c"
+    title = "Advantage actor-critic"
+    Hyperparameters = A2CHyperparameters

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from pgengine.algorithms.base import Metrics, Task
+from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.critics import ActionCritic
 from pgengine.algorithms.hyperparameters import Coefficient, with_defaults
 from pgengine.algorithms.natural import conjugate_gradient
@@ -15,9 +15,10 @@ from pgengine.collector import Plan
 from pgengine.distribution import Distribution, Likelihood
 from pgengine.kernels.compile import Vector
 from pgengine.kernels.experience import Batch, Rollout
-from pgengine.networks.mlp import Mlp
+from pgengine.networks.architecture import Architecture
 from pgengine.networks.weights import Alongside
 from pgengine.schedule import Schedule, value_at
+from pgengine.task import Task
 
 _CG_STEPS = 20
 
@@ -56,11 +57,13 @@ class ActorCritic(OnPolicy[ActorCriticHyperparameters]):
         self.critic_trace = Alongside(self.critic_weights)
 
     @classmethod
-    def architecture(cls, hp: ActorCriticHyperparameters, task: Task) -> dict[str, Mlp]:
-        mlps = super().architecture(hp, task)
+    def architecture(cls, hp: ActorCriticHyperparameters, task: Task) -> dict[str, Architecture]:
+        architectures = super().architecture(hp, task)
         if hp.critic == "q":
-            mlps["critic"] = ActionCritic.architecture(mlps["critic"], Distribution(task.action_space, squashed=False))
-        return mlps
+            architectures["critic"] = ActionCritic.architecture(
+                architectures["critic"], Distribution(task.action_space)
+            )
+        return architectures
 
     @classmethod
     def plan(cls, hp: ActorCriticHyperparameters, task: Task) -> Plan:

@@ -5,8 +5,8 @@ import numpy as np
 from pgengine.distribution import Distribution
 from pgengine.kernels.compile import Matrix, Stream, Vector
 from pgengine.kernels.distributions import GREEDY, SAMPLE
+from pgengine.networks.architecture import Architecture
 from pgengine.networks.interface import Network
-from pgengine.networks.mlp import Mlp
 from pgengine.policy import Policy
 
 
@@ -34,11 +34,14 @@ class ActionCritic(StateCritic):
     def __init__(self, network: Network, policy: Policy, stream: Stream) -> None:
         super().__init__(network)
         self._actor, self._pi, self._stream = policy.actor, policy.distribution, stream
+        self._seen = policy.layout.seen
         self._starts = np.cumsum(self._pi.choices) - self._pi.choices
 
     @staticmethod
-    def architecture(state_critic: Mlp, pi: Distribution) -> Mlp:
-        return Mlp(**dict(state_critic) | {"inputs": state_critic.inputs + pi.gaussians, "outputs": pi.logits or 1})
+    def architecture(state_critic: Architecture, pi: Distribution) -> Architecture:
+        return Architecture(
+            **dict(state_critic) | {"inputs": state_critic.inputs + pi.gaussians, "outputs": pi.logits or 1}
+        )
 
     def predict(self, features: Matrix, actions: Matrix | None = None) -> Vector:
         """With no actions, at ones that the policy draws."""
@@ -63,7 +66,9 @@ class ActionCritic(StateCritic):
         return self._pick(self.network.predict(self._inputs(features, likeliest.actions)), shares)
 
     def _inputs(self, features: Matrix, actions: Matrix) -> Matrix:
-        return np.hstack([features, actions[:, len(self._starts) :]]) if self._pi.gaussians else features
+        return (
+            np.hstack([features[:, : self._seen], actions[:, len(self._starts) :]]) if self._pi.gaussians else features
+        )
 
     def _one_hot(self, actions: Matrix) -> Matrix:
         if not self._pi.logits:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from pgengine.algorithms.base import Metrics, Task
+from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.hyperparameters import Count, ObjectiveHyperparameters, Positive, Repeats, with_defaults
 from pgengine.algorithms.stochastic import ActorHyperparameters, Stochastic
 from pgengine.collector import Collector, Plan
@@ -16,6 +16,7 @@ from pgengine.kernels.random import below
 from pgengine.normalization import ObservationEncoder
 from pgengine.perturbation import Perturber, random_signs
 from pgengine.schedule import value_at
+from pgengine.task import Task
 
 
 @with_defaults(net_arch="linear", learning_rate=0.03)
@@ -32,6 +33,8 @@ class FiniteDifferenceHyperparameters(ActorHyperparameters, ObjectiveHyperparame
     """Give the episodes that are compared the same luck, so that most of it cancels."""
     deterministic: bool = True
     """Act greedily while learning: a hard threshold on the logits, or the Gaussian's mean."""
+    norm_reward: Literal[False] = False
+    """Scores are compared as they are; the optimiser takes care of their scale."""
     n_steps: Count = 200
     """The length of an episode where the environment has no time limit."""
 
@@ -46,14 +49,14 @@ class FiniteDifference(Stochastic[FiniteDifferenceHyperparameters]):
 
     def __init__(self, hp: FiniteDifferenceHyperparameters, task: Task, seed: int) -> None:
         super().__init__(hp, task, seed)
-        free = self.mlps["actor"].places(constants=not hp.deterministic)
+        free = self.architectures["actor"].places(constants=not hp.deterministic)
         self.perturber = Perturber(self.policy, hp.maximised, GREEDY if hp.deterministic else SAMPLE, free)
         self.by_coordinate = hp.directions == "coordinates" or (
             hp.directions == "auto" and len(free) <= hp.n_directions
         )
         self.gradient, self.measured, self.luck, self.centre = np.zeros(len(free)), 0, 0, 0.0
         # The normaliser is part of the policy, so it may change only between gradients.
-        self.seen = ObservationEncoder(task.observation_space, self.policy.info.clip_obs)
+        self.seen = ObservationEncoder(self.policy.layout, self.policy.info.clip_obs)
 
     @classmethod
     def plan(cls, hp: FiniteDifferenceHyperparameters, task: Task) -> Plan:

@@ -2,17 +2,20 @@
 
 import copy
 from collections.abc import Callable
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AliasChoices, Discriminator, Field, Tag, ValidationInfo, field_validator
 
-from pgengine.networks.mlp import Activation, Mlp
+from pgengine.layout import Layout, feature_count, images
+from pgengine.networks.architecture import Activation, Architecture, Cell, Recurrence
 from pgengine.networks.optimizer import Method
 from pgengine.objective import Name, Objective
 from pgengine.schedule import Schedule
+from pgengine.task import Task
 from pgengine.validation import Model, real, whole
 
 Count = Annotated[int, whole(1, 10**9)]
+Role = Literal["pi", "vf"]
 Copies = Annotated[int, whole(1, 65_536)]
 Repeats = Annotated[int, whole(1, 10**5)]
 Fraction = Annotated[float, real(ge=0, le=1)]
@@ -60,10 +63,22 @@ class Hyperparameters(Model):
     """Standardise observations by their running mean and deviation, which become part of the policy."""
     clip_obs: Positive = 10.0
     """The limit on a standardised observation, in standard deviations."""
+    n_stack: Annotated[int, whole(1, 64)] = 1
+    """How many of the latest observations the policy sees at once."""
+    cnn: bool = True
+    """Put images through convolutions, which need torch. If false, they are flattened."""
+    recurrent: Cell | None = None
+    """Gives the policy a memory, for tasks that one observation does not show in full. It needs torch."""
+    recurrent_size: Annotated[int, whole(1, 10**5)] = 64
+    """That cell's width."""
+    action_masking: bool = True
+    """Obey `info["action_mask"]`, where the environment gives it."""
+    cores: Annotated[int, whole(1, 1024)] | None = None
+    """The most processes that step slow environments side by side; by default, one for each core of the worker."""
     device: Literal["cpu", "cuda"] = "cpu"
     """Where networks run; cuda needs torch."""
     backend: Literal["auto", "kernels", "torch"] = "auto"
-    """What runs the networks; auto is the kernels on a CPU and torch on a GPU."""
+    """What runs the networks; auto is the kernels wherever they can."""
 
     @field_validator("backend")
     @classmethod
@@ -80,18 +95,45 @@ class Hyperparameters(Model):
     def maximised(self) -> Objective:
         return Objective()
 
-    def mlp(self, role: Literal["pi", "vf"], inputs: int, outputs: int, constants: int = 0) -> Mlp:
+    def layout(self, task: Task) -> Layout:
+        memory = Recurrence(cell=self.recurrent, size=self.recurrent_size).memory if self.recurrent else 0
+        return Layout(
+            task.observation_space, task.action_space, self.n_stack, memory, task.has_masks and self.action_masking
+        )
+
+    def network(self, role: Role, task: Task, outputs: int, constants: int = 0, actions: int = 0) -> Architecture:
+        """One that reads the task's frames, then `actions` more inputs. A critic reads the actor's memory too."""
+        layout, front = self.layout(task), dict[str, Any]()
+        if self.cnn and (found := tuple(image for *_, image in images(layout.space))):
+            front |= {"images": found, "frames": self.n_stack, "frame_features": feature_count(layout.space)}
+        if self.recurrent and role == "pi":
+            front["recurrence"] = Recurrence(cell=self.recurrent, size=self.recurrent_size)
+        return self.dense(role, layout.seen + actions + layout.memory * (role == "vf"), outputs, constants, **front)
+
+    def dense(self, role: Role, inputs: int, outputs: int, constants: int = 0, **front: Any) -> Architecture:
         arch = getattr(self.net_arch, role, self.net_arch)
-        hidden = () if isinstance(arch, str) else arch
-        shape = {"inputs": inputs, "hidden": hidden, "outputs": outputs, "constants": constants}
-        return Mlp.model_validate(shape | {"activation": self.activation_fn, "bias": arch != "tabular"})
+        hidden, bias = () if isinstance(arch, str) else arch, arch != "tabular"
+        return Architecture(
+            inputs=inputs,
+            hidden=hidden,
+            outputs=outputs,
+            constants=constants,
+            activation=self.activation_fn,
+            bias=bias,
+            **front,
+        )
 
 
-class ObjectiveHyperparameters(Hyperparameters):
+class RewardHyperparameters(Hyperparameters):
     n_envs: Copies = 1
     """Copies of the environment that are stepped together; for methods that wait for whole episodes, how many."""
     gamma: Fraction = 0.99
     """The discount factor."""
+    norm_reward: bool = True
+    """Scale rewards for learning by their running size. Curves and evaluations stay in the environment's units."""
+
+
+class ObjectiveHyperparameters(RewardHyperparameters):
     objective: Name = "discounted"
     """discounted: returns are discounted and every step counts alike, as in other libraries. start_value: step t also
     counts γᵗ, which gives the true gradient of the discounted return. average_reward: the long-run reward per step.

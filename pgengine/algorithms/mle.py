@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from pgengine.algorithms.base import Metrics, Task
+from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.hyperparameters import Count, with_defaults
 from pgengine.algorithms.stochastic import ActorHyperparameters, Stochastic
 from pgengine.collector import Plan
 from pgengine.kernels.compile import Matrix
 from pgengine.schedule import Schedule, value_at
+from pgengine.task import Task
 
 
 @with_defaults(learning_rate=3e-3)
@@ -22,7 +23,7 @@ class MLE(Stochastic[MLEHyperparameters]):
     id = "mle"
     title = "Maximum likelihood"
     Hyperparameters = MLEHyperparameters
-    imitates = True
+    imitates, supports = True, frozenset({"images"})
 
     @classmethod
     def plan(cls, hp: MLEHyperparameters, task: Task) -> Plan:

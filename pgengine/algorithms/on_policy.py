@@ -2,24 +2,27 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, ClassVar, TypeVar
 
 import numpy as np
 
 from pgengine.algorithms.averaging import AveragePolicy
-from pgengine.algorithms.base import Metrics, Task
+from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.critics import StateCritic
 from pgengine.algorithms.hyperparameters import Count, Fraction, ObjectiveHyperparameters
 from pgengine.algorithms.stochastic import ActorHyperparameters, Stochastic
 from pgengine.collector import Plan
 from pgengine.errors import InvalidInput
 from pgengine.kernels import estimators
-from pgengine.kernels.compile import Vector
-from pgengine.kernels.experience import Batch, Rollout, shuffle
-from pgengine.networks.mlp import Mlp
+from pgengine.kernels.compile import Ints, Vector
+from pgengine.kernels.experience import Batch, Rollout, reorder
+from pgengine.kernels.random import permutation
+from pgengine.layout import Layout
+from pgengine.networks.architecture import Architecture
 from pgengine.normalization import RewardScaler
 from pgengine.policy import Policy
 from pgengine.schedule import value_at
+from pgengine.task import Task
 from pgengine.validation import real
 
 
@@ -29,8 +32,6 @@ class OnPolicyHyperparameters(ActorHyperparameters, ObjectiveHyperparameters):
     where the environment has no time limit."""
     normalize_advantage: bool = True
     """Standardise the weights (advantages or returns) of each batch."""
-    norm_reward: bool = True
-    """Scale rewards for learning by their running size. Curves and evaluations stay in the environment's units."""
     reward_rate_step: Annotated[float, real(gt=0, le=1)] = 0.001
     """For the average objectives: the learned reward rate's step size, per transition."""
     policy_averaging: bool = False
@@ -42,6 +43,7 @@ class GaeHyperparameters(OnPolicyHyperparameters):
     """λ, which trades the advantage's bias (0: one-step TD) against its variance (1: Monte Carlo)."""
 
 
+_SEQUENCE_STEPS = 32
 H = TypeVar("H", bound=OnPolicyHyperparameters)
 
 
@@ -51,10 +53,10 @@ class OnPolicy(Stochastic[H]):
     def __init__(self, hp: H, task: Task, seed: int) -> None:
         super().__init__(hp, task, seed)
         # A critic that is not in `joint` has an optimiser of its own.
-        self.critic_weights, self.critic_optimizer = self._optimised(*self.mlps.keys() - self.joint)
+        self.critic_weights, self.critic_optimizer = self._optimised(*self.architectures.keys() - self.joint)
         network = (self.weights.networks | self.critic_weights.networks).get("critic")
         self.critic = StateCritic(network) if network else None
-        self.objective, (self.n_envs, _, self.episodes, _) = hp.maximised, self.plan(hp, task)
+        self.objective, (self.n_envs, _, self.episodes, *_) = hp.maximised, self.plan(hp, task)
         self.gamma = 1.0 if self.objective.average else hp.gamma
         self.lam: float = getattr(hp, "gae_lambda", 1.0)
         self.reward_scaler = RewardScaler(hp.norm_reward, 0.0 if self.objective.average else hp.gamma, self.n_envs)
@@ -64,13 +66,15 @@ class OnPolicy(Stochastic[H]):
     @classmethod
     def check(cls, hp: H, task: Task) -> None:
         super().check(hp, task)
-        if hp.policy_averaging and not task.observation_space.type == task.action_space.type == "discrete":
-            raise InvalidInput.of("hyperparameters.policy_averaging", "needs a discrete observation and action")
+        if hp.policy_averaging and (
+            hp.n_stack > 1 or hp.recurrent or not task.observation_space.type == task.action_space.type == "discrete"
+        ):
+            raise InvalidInput.of("hyperparameters.policy_averaging", "needs one discrete observation and action")
 
     @classmethod
-    def architecture(cls, hp: H, task: Task) -> dict[str, Mlp]:
-        mlps = super().architecture(hp, task)
-        return mlps | {"critic": hp.mlp("vf", mlps["actor"].inputs, 1)}
+    def architecture(cls, hp: H, task: Task) -> dict[str, Architecture]:
+        architectures = super().architecture(hp, task)
+        return architectures | {"critic": hp.network("vf", task, 1)}
 
     @classmethod
     def plan(cls, hp: H, task: Task) -> Plan:
@@ -86,7 +90,7 @@ class OnPolicy(Stochastic[H]):
         metrics = self.improve(batch, steps, rate, report)
         if not report:
             return {}
-        metrics |= {"learning_rate": rate, "n_updates": self.optimizer.count or self.critic_optimizer.count}
+        metrics = {"learning_rate": rate, "n_updates": self.optimizer.count or self.critic_optimizer.count} | metrics
         if self.critic and len(batch.returns) > 1:
             spread = float(batch.returns.var())
             metrics["explained_variance"] = 1 - float(batch.advantages.var()) / spread if spread else np.nan
@@ -102,37 +106,31 @@ class OnPolicy(Stochastic[H]):
 
     def estimate(self, rollout: Rollout) -> Batch:
         """The rollout with its advantages and λ-returns. With no critic, both are the Monte Carlo return."""
-        rewards, terminated, truncated = rollout.rewards, rollout.terminated, rollout.truncated
+        r, scale = rollout, self.reward_scaler.observe(rollout)
         if self.objective.average:  # life goes on: the end of an episode is a step to the start of the next
-            rewards, terminated, truncated = (
-                rewards - self.reward_rate,
-                np.zeros_like(terminated),
-                truncated & ~terminated,
-            )
-        values, next_values = self._values(rollout, truncated)
-        scale, advantages = self.reward_scaler.observe(rollout), np.empty_like(values)
-        estimators.gae(
-            rewards, scale, values, next_values, terminated, truncated, self.n_envs, self.gamma, self.lam, advantages
-        )
+            never, cut_short = np.zeros_like(r.terminated), r.truncated & ~r.terminated
+            r = r._replace(rewards=r.rewards - self.reward_rate, terminated=never, truncated=cut_short)
+        values, next_values = self._values(r)
         if self.objective.average:
-            error = rewards.mean() + (next_values - values).mean() / scale
-            self.reward_rate += (1 - (1 - self.hp.reward_rate_step) ** len(rewards)) * float(error)
-        return Batch(
-            rollout.features, rollout.actions, rollout.log_probs, rollout.discounts, advantages, values + advantages
-        )
+            error = r.rewards.mean() + (next_values - values).mean() / scale
+            self.reward_rate += (1 - (1 - self.hp.reward_rate_step) ** len(values)) * float(error)
+        returns, advantages = self.targets(r, scale, values, next_values)
+        return Batch(r.features, r.actions, r.log_probs, r.discounts, advantages, returns)
 
-    def _values(self, rollout: Rollout, truncated: Any) -> tuple[Vector, Vector]:
+    def targets(self, r: Rollout, scale: float, values: Vector, next_values: Vector) -> tuple[Vector, Vector]:
+        """The critic's targets, and the advantages."""
+        advantages, ends = np.empty_like(values), (r.terminated, r.truncated)
+        estimators.gae(r.rewards, scale, values, next_values, *ends, self.n_envs, self.gamma, self.lam, advantages)
+        return values + advantages, advantages
+
+    def _values(self, r: Rollout) -> tuple[Vector, Vector]:
         if not self.critic:
-            return np.zeros_like(rollout.log_probs), np.zeros_like(rollout.log_probs)
-        values, n_envs, encode = (
-            self.critic.predict(rollout.features, rollout.actions),
-            self.n_envs,
-            self.policy.encoder.encode,
-        )
+            return np.zeros_like(r.log_probs), np.zeros_like(r.log_probs)
+        values, encode = self.critic.predict(r.features, r.actions), self.policy.encoder.encode
         # The next row holds the next value, except after a truncation.
-        next_values = np.concatenate([values[n_envs:], self.critic.predict(encode(rollout.following))])
-        if len(rows := truncated.nonzero()[0]):
-            next_values[rows] = self.critic.predict(encode(rollout.next_observations[rows]))
+        next_values = np.concatenate([values[self.n_envs :], self.critic.predict(encode(r.following))])
+        if len(rows := r.truncated.nonzero()[0]):
+            next_values[rows] = self.critic.predict(encode(r.next_observations[rows]))
         return values, next_values
 
     def minibatches(self, batch: Batch, size: int, epochs: int) -> Iterator[Batch]:
@@ -143,7 +141,8 @@ class OnPolicy(Stochastic[H]):
         order, shuffled = np.empty(len(batch.returns), np.int64), Batch(*map(np.empty_like, batch))
         parts = [Batch(*[array[start : start + size] for array in shuffled]) for start in range(0, len(order), size)]
         for _ in range(epochs):
-            shuffle(self.stream, batch, order, shuffled)
+            permutation(self.stream, order)
+            reorder(batch, _by_sequence(batch, self.policy.layout, order) if self.hp.recurrent else order, shuffled)
             yield from parts
 
     def weigh(self, batch: Batch, advantages: Vector) -> Vector:
@@ -171,7 +170,14 @@ class OnPolicy(Stochastic[H]):
         self.critic.regress(
             batch.features, batch.actions, np.where(counted == values, batch.returns, values), coefficient
         )
-        return np.subtract(batch.returns, counted, dtype=np.float32)
+        errors: Vector = batch.returns - counted
+        return errors
+
+
+def _by_sequence(batch: Batch, layout: Layout, shuffled: Ints) -> Ints:
+    """A random order that keeps runs of one environment's steps together, for gradients to flow back along."""
+    in_time = batch.features[:, layout.seen + layout.memory].argsort(kind="stable")
+    return in_time[shuffled[np.arange(len(in_time)) // _SEQUENCE_STEPS].argsort(kind="stable")]
 
 
 def whole_episodes(count: int, most_steps: int, task: Task) -> Plan:

@@ -1,8 +1,10 @@
 """Proximal policy optimisation (Schulman et al., 2017): ascends mean min(r·A, clip(r, 1 ± ε)·A), r = π/π_old."""
 
+from typing import TypeVar
+
 import numpy as np
 
-from pgengine.algorithms.base import Metrics
+from pgengine.algorithms.base import Algorithm, Metrics
 from pgengine.algorithms.hyperparameters import Coefficient, Count, Positive, Repeats, with_defaults
 from pgengine.algorithms.on_policy import GaeHyperparameters, OnPolicy
 from pgengine.kernels.compile import Vector
@@ -29,10 +31,10 @@ class PPOHyperparameters(GaeHyperparameters):
     """An update stops once a minibatch's KL from the old policy passes 1.5 times this; null for never."""
 
 
-class PPO(OnPolicy[PPOHyperparameters]):
-    id = "ppo"
-    title = "Proximal policy optimisation"
-    Hyperparameters = PPOHyperparameters
+H = TypeVar("H", bound=PPOHyperparameters)
+
+
+class Proximal(OnPolicy[H]):
     joint = ("actor", "critic")
 
     def improve(self, batch: Batch, steps: int, rate: float, report: bool) -> Metrics:
@@ -64,6 +66,13 @@ class PPO(OnPolicy[PPOHyperparameters]):
             "clip_range": clip,
             "grad_norm": sum(norms) / len(norms) if norms else np.nan,
         }
+
+
+class PPO(Proximal[PPOHyperparameters]):
+    id = "ppo"
+    title = "Proximal policy optimisation"
+    Hyperparameters = PPOHyperparameters
+    supports = Algorithm.supports | {"recurrent"}
 
 
 def _approx_kl(ratio: Vector) -> float:

@@ -4,14 +4,15 @@ from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
 
-from pgengine.algorithms.base import Metrics, Task
+from pgengine.algorithms.base import Algorithm, Metrics
 from pgengine.algorithms.hyperparameters import with_defaults
 from pgengine.algorithms.on_policy import OnPolicy, OnPolicyHyperparameters, whole_episodes
 from pgengine.collector import Plan
 from pgengine.kernels.compile import Vector
 from pgengine.kernels.experience import Batch
-from pgengine.networks.mlp import Mlp
+from pgengine.networks.architecture import Architecture
 from pgengine.schedule import Schedule, value_at
+from pgengine.task import Task
 
 
 @with_defaults(n_envs=8, n_steps=1000, learning_rate=3e-3)
@@ -37,6 +38,8 @@ H = TypeVar("H", bound=_Hyperparameters)
 
 
 class _MonteCarlo(OnPolicy[H]):
+    supports = Algorithm.supports | {"recurrent"}
+
     @classmethod
     def plan(cls, hp: H, task: Task) -> Plan:
         return whole_episodes(hp.n_envs if hp.update == "batch" else 1, hp.n_steps, task)
@@ -69,7 +72,7 @@ class Reinforce(_MonteCarlo[ReinforceHyperparameters]):
     mean_return, returns_seen = 0.0, 0
 
     @classmethod
-    def architecture(cls, hp: ReinforceHyperparameters, task: Task) -> dict[str, Mlp]:
+    def architecture(cls, hp: ReinforceHyperparameters, task: Task) -> dict[str, Architecture]:
         return {"actor": super().architecture(hp, task)["actor"]}
 
     def _beyond_baseline(self, batch: Batch, steps: int) -> Vector:

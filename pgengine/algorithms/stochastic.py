@@ -4,14 +4,14 @@ from typing import Annotated, ClassVar, TypeVar
 
 import numpy as np
 
-from pgengine.algorithms.base import Algorithm, Task
+from pgengine.algorithms.base import Algorithm
 from pgengine.algorithms.hyperparameters import Hyperparameters
 from pgengine.distribution import Distribution
 from pgengine.errors import InvalidInput
-from pgengine.networks.mlp import Mlp
+from pgengine.networks.architecture import Architecture
 from pgengine.networks.optimizer import Optimizer
 from pgengine.networks.weights import Weights
-from pgengine.normalization import feature_count
+from pgengine.task import Task
 from pgengine.validation import real
 
 
@@ -36,14 +36,18 @@ class Stochastic(Algorithm[H]):
     def __init__(self, hp: H, task: Task, seed: int) -> None:
         super().__init__(hp, task, seed)
         self.weights, self.optimizer = self._optimised(*self.joint)
-        self.policy = self._policy(self.weights, squashed=False)
+        self.policy = self._policy(self.weights)
         self.actor, self.distribution = self.policy.actor, self.policy.distribution
 
-        state, mlp = self.weights.state_dict(), self.mlps["actor"]
-        if mlp.constants:
+        state, architecture = self.weights.state_dict(), self.architecture(hp, task)["actor"]
+        if architecture.constants:
             state["actor.constants"][:] = hp.log_std_init
         if hp.logits_init:
-            offsets = state[f"actor.{len(mlp.hidden)}.bias"][:, None] if mlp.bias else state["actor.0.weight"]
+            offsets = (
+                state[f"actor.{len(architecture.hidden)}.bias"][:, None]
+                if architecture.bias
+                else state["actor.0.weight"]
+            )
             offsets[: len(hp.logits_init)] += np.array(hp.logits_init)[:, None]
         self.weights.load_state_dict(state)
 
@@ -55,9 +59,9 @@ class Stochastic(Algorithm[H]):
             raise InvalidInput.of("hyperparameters.logits_init", f"expected {options}, one for each discrete option")
 
     @classmethod
-    def architecture(cls, hp: H, task: Task) -> dict[str, Mlp]:
-        inputs, pi = feature_count(task.observation_space), Distribution(task.action_space, squashed=False)
-        return {"actor": hp.mlp("pi", inputs, pi.logits + pi.gaussians, constants=pi.gaussians)}
+    def architecture(cls, hp: H, task: Task) -> dict[str, Architecture]:
+        pi = Distribution(task.action_space)
+        return {"actor": hp.network("pi", task, pi.logits + pi.gaussians, constants=pi.gaussians)}
 
     def _optimised(self, *names: str) -> tuple[Weights, Optimizer]:
         weights = self._weights(*names, head_gains={"actor": 0.01, "critic": 1.0} if self.hp.ortho_init else None)

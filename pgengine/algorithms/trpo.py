@@ -68,7 +68,7 @@ class TRPO(OnPolicy[TRPOHyperparameters]):
             self.backend.write(parameters, start + np.float32(length) * direction)
             new = distribution.likelihood(self.actor.predict(batch.features), batch.actions)
             objective = float((np.exp(new.log_probs - old.log_probs) * advantages).mean())
-            kl = distribution.kl(old.outputs, new.outputs)
+            kl, _ = distribution.kl(old.outputs, new.outputs)
             if kl <= hp.target_kl and objective > before:
                 return metrics | {"policy_objective": objective, "kl_divergence_loss": kl, "is_line_search_success": 1}
         self.backend.write(parameters, start)

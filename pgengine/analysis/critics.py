@@ -6,7 +6,7 @@ from pgengine.algorithms.critics import ActionCritic, StateCritic
 from pgengine.kernels.compile import Matrix, Stream, Vector
 from pgengine.kernels.experience import Rollout
 from pgengine.kernels.random import below, new_stream
-from pgengine.networks.mlp import Mlp
+from pgengine.networks.architecture import Architecture
 from pgengine.networks.on_kernels import KernelBackend
 from pgengine.networks.optimizer import Optimizer
 from pgengine.networks.weights import Weights
@@ -25,7 +25,7 @@ class FittedCritics(Stateful):
     def __init__(self, policy: Policy, seed: int, stream: Stream) -> None:
         tabular = policy.info.observation_space.type == policy.info.action_space.type == "discrete"
         hidden, self._rate = ((), 0.02) if tabular else ((64, 64), 0.003)
-        v = Mlp(inputs=policy.encoder.features, hidden=hidden, outputs=1, activation="tanh", bias=not tabular)
+        v = Architecture(inputs=policy.layout.seen, hidden=hidden, outputs=1, activation="tanh", bias=not tabular)
         q, rng = (
             ActionCritic.architecture(v, policy.distribution),
             np.random.default_rng(new_stream(seed, Purpose.WEIGHTS)),

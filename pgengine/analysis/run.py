@@ -67,8 +67,8 @@ class GradientAnalysis(Run):
         self.spec, self.total_steps, self.batches = spec, spec.total_steps, 0
         self.policy = policy.frozen() if policy else spec.uniform_policy()
         self.free, self.stream = self.policy.info.network.places(), new_stream(spec.seed, Purpose.UPDATES)
-        self.envs = make_envs(spec.environment, 1, spec.horizon)
-        self.envs.require(spec.observation_space, spec.action_space)
+        layout = self.policy.layout._replace(space=spec.observation_space, actions=spec.action_space)
+        self.envs = make_envs(spec.environment, 1, spec.horizon, layout)
         self.batch_player, self.episode_player = (
             Collector(self.envs, self.policy, Plan(1, n * spec.horizon, n, adapt=False), new_stream(0), spec.gamma)
             for n in (spec.batch_episodes, 1)
@@ -149,8 +149,8 @@ class GradientAnalysis(Run):
 
     def _pull_back(self, d_outputs: Matrix) -> Vector64:
         self.policy.actor.backward(d_outputs)
-        gradient: Vector64 = self.policy.weights.gradient[self.free].astype(np.float64)
-        return gradient
+        weights = self.policy.weights
+        return weights.backend.read(weights.gradient)[self.free].astype(np.float64)
 
     def _exact_gradient(self, mdp: FiniteMDP) -> Vector64:
         table = exact.table(self.policy)

@@ -8,10 +8,10 @@ from pgengine.algorithms.hyperparameters import Fraction, Positive
 from pgengine.distribution import Distribution
 from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
 from pgengine.errors import InvalidInput
-from pgengine.networks.mlp import Mlp
+from pgengine.layout import feature_count
+from pgengine.networks.architecture import Architecture, parts
 from pgengine.networks.on_kernels import KernelBackend
 from pgengine.networks.weights import Weights
-from pgengine.normalization import feature_count
 from pgengine.policy import Policy, PolicyInfo
 from pgengine.request import Request, check_memory
 from pgengine.spaces import Space
@@ -64,14 +64,14 @@ class AnalysisSpec(_Settings):
     def uniform_policy(self) -> Policy:
         network = _blank(self.observation_space, self.action_space)
         spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
-        info = PolicyInfo(algorithm="none", environment=None, network=network, clip_obs=None, squashed=False, **spaces)
+        info = PolicyInfo(algorithm="none", environment=None, network=network, clip_obs=None, squash="none", **spaces)
         return Policy(info, Weights(KernelBackend(), actor=network))
 
 
-def _blank(observations: Space, actions: Space) -> Mlp:
-    pi, table = Distribution(actions, squashed=False), observations.type == "discrete"
+def _blank(observations: Space, actions: Space) -> Architecture:
+    pi, table = Distribution(actions), observations.type == "discrete"
     sizes = {"inputs": feature_count(observations), "outputs": pi.logits + pi.gaussians, "constants": pi.gaussians}
-    return Mlp.model_validate(sizes | {"hidden": (), "activation": "tanh", "bias": not table})
+    return Architecture.model_validate(sizes | {"hidden": (), "activation": "tanh", "bias": not table})
 
 
 def resolve_analysis(
@@ -84,18 +84,23 @@ def resolve_analysis(
         same_layout(policy.observation_space, observations) and same_layout(policy.action_space, actions)
     ):
         raise InvalidInput.of("environment", f"{info.id} has other spaces than the policy")
+    if policy and (policy.squash == "mean" or observations.type == "agents"):
+        raise InvalidInput.of(
+            "policy", f"{policy.algorithm} learns a deterministic policy, which has no score function"
+        )
+    exact = info.finite and not (policy and policy.layout.width > observations.width)  # it sees the observation alone
     network, horizon = (
-        policy.network if policy else _blank(observations, actions),
+        parts(policy.network)[0] if policy else _blank(observations, actions),
         info.max_episode_steps or request.max_steps,
     )
     row = 40 * (network.inputs + network.outputs + network.constants) + 4 * sum(network.hidden) + 300
     memory = {
-        "batch_episodes": horizon * (request.batch_episodes * row + 16 * network.inputs * info.finite),
+        "batch_episodes": horizon * (request.batch_episodes * row + 16 * network.inputs * exact),
         "policy": (len(request.lambdas) + 10) * 64 * network.size,
     }
     check_memory(memory, max_memory_bytes)
     settings = {name: getattr(request, name) for name in _Settings.model_fields}
-    settings["reference_batches"] *= not info.finite
+    settings["reference_batches"] *= not exact
     batches = request.critic_batches + settings["reference_batches"] + 2 * request.estimates
     return AnalysisSpec(
         **settings,
@@ -103,7 +108,7 @@ def resolve_analysis(
         environment=request.environment,
         seed=request.seed_or_random(),
         horizon=horizon,
-        exact=info.finite,
+        exact=exact,
         observation_space=observations,
         action_space=actions,
         total_steps=batches * request.batch_episodes,

@@ -3,19 +3,24 @@
 import importlib
 from collections.abc import Iterable
 from contextlib import closing
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from pydantic import Field, model_validator
 
+from pgengine.envs import agents
 from pgengine.envs.adapter import GymnasiumEnvs
 from pgengine.envs.compiled import CLASSIC, CompiledEnvs, classic
 from pgengine.envs.finite import FiniteMDP, from_toy_text
+from pgengine.envs.history import WithHistory
 from pgengine.envs.kwargs import allowed_kwargs, check_kwargs
+from pgengine.envs.parallel import ParallelEnvs, is_slow
 from pgengine.envs.textbook import TEXTBOOK, define
 from pgengine.envs.vector import VectorEnv
 from pgengine.errors import InvalidInput
+from pgengine.layout import Layout
 from pgengine.spaces import Space, from_gymnasium
 from pgengine.validation import Model, nearest, whole
 
@@ -47,6 +52,8 @@ class EnvironmentInfo(Model):
     reward_threshold: float | None
     compiled: bool
     """Whether it runs inside the kernels, which is many times faster."""
+    has_masks: bool
+    """Whether it says which actions are allowed, in `info["action_mask"]`."""
     finite: bool
     """Whether values, gradients and the best policy can be computed exactly."""
     kwargs: dict[str, Any]
@@ -61,7 +68,11 @@ def import_modules(names: Iterable[str]) -> None:
 
 def environment_ids() -> list[str]:
     """All but Gymnasium's placeholders for removed environments and its JAX twins of the others."""
-    return sorted(name for name, registration in gymnasium.registry.items() if not _placeholder(registration))
+    return sorted(
+        name
+        for name, registration in (gymnasium.registry | agents.registrations()).items()
+        if not _placeholder(registration)
+    )
 
 
 def is_compiled(environment_id: str) -> bool:
@@ -75,6 +86,7 @@ def describe(spec: EnvironmentSpec) -> EnvironmentInfo:
         allowed = _checked_kwargs(spec)
         with _make(spec, spec.max_episode_steps) as env:
             observations, actions = from_gymnasium(env.observation_space), from_gymnasium(env.action_space)
+            has_masks = actions.columns.choices.any() and "action_mask" in env.reset(seed=0)[1]
     except InvalidInput:
         raise
     except Exception as error:
@@ -94,6 +106,7 @@ def describe(spec: EnvironmentSpec) -> EnvironmentInfo:
         max_episode_steps=time_limit(spec),
         reward_threshold=registration.reward_threshold,
         compiled=is_compiled(spec.id),
+        has_masks=bool(has_masks),
         finite=finite_mdp(spec) is not None,
         kwargs=allowed,
     )
@@ -103,14 +116,28 @@ def time_limit(spec: EnvironmentSpec) -> int | None:
     return spec.max_episode_steps or _registration(spec.id).max_episode_steps
 
 
-def make_envs(spec: EnvironmentSpec, n_envs: int, limit: int | None) -> VectorEnv:
-    """Environments that truncate at `limit` steps. They need a `reset` or a `load_state_dict`."""
-    if spec.id in TEXTBOOK:
-        return CompiledEnvs(define(spec.id, spec.kwargs).dynamics, limit, n_envs)
-    defaults = _checked_kwargs(spec)
-    if spec.id in CLASSIC:
-        return CompiledEnvs(classic(spec.id, defaults | spec.kwargs), limit, n_envs)
-    return GymnasiumEnvs(lambda: _make(spec, limit), n_envs)
+def make_envs(
+    spec: EnvironmentSpec, n_envs: int, limit: int | None, layout: Layout, cores: int = 1, overlap: bool = False
+) -> VectorEnv:
+    """Environments that truncate at `limit` steps and show rows of this layout, once `reset` or loaded.
+
+    Slow ones get up to `cores` processes; with `overlap`, even a single one, so that other threads can run meanwhile.
+    """
+    envs: VectorEnv
+    if is_compiled(spec.id) and not layout.masked:
+        dynamics = (
+            define(spec.id, spec.kwargs).dynamics
+            if spec.id in TEXTBOOK
+            else classic(spec.id, _checked_kwargs(spec) | spec.kwargs)
+        )
+        envs = CompiledEnvs(dynamics, limit, n_envs)
+    else:
+        _checked_kwargs(spec)
+        plain, processes = layout._replace(frames=1, memory=0), min(cores, n_envs)
+        shard = partial(GymnasiumEnvs, lambda: _make(spec, limit), layout=plain)
+        apart = (processes > 1 or overlap) and is_slow(shard, plain, n_envs // processes)
+        envs = ParallelEnvs(shard, n_envs, plain.width, processes) if apart else shard(range(n_envs))
+    return WithHistory(envs, layout) if layout.frames > 1 or layout.memory else envs
 
 
 def finite_mdp(spec: EnvironmentSpec) -> FiniteMDP | None:
@@ -138,7 +165,7 @@ def _checked_kwargs(spec: EnvironmentSpec) -> dict[str, Any]:
 
 def _registration(environment_id: str) -> EnvSpec:
     # Only an exact match will do: gymnasium.make would import the module named in "module:Name-v0".
-    registration = gymnasium.registry.get(environment_id)
+    registration = gymnasium.registry.get(environment_id) or agents.registrations().get(environment_id)
     if registration is None or _placeholder(registration):
         raise InvalidInput.of("environment.id", "unknown environment", nearest(environment_id, environment_ids()))
     return registration
@@ -151,4 +178,4 @@ def _placeholder(registration: EnvSpec) -> bool:
 
 
 def _make(spec: EnvironmentSpec, limit: int | None) -> gymnasium.Env[Any, Any]:
-    return gymnasium.make(spec.id, max_episode_steps=limit, disable_env_checker=True, **spec.kwargs)
+    return gymnasium.make(_registration(spec.id), max_episode_steps=limit, disable_env_checker=True, **spec.kwargs)

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 
 from pgengine.kernels.compile import Flags, Matrix64, Vector64
-from pgengine.spaces import Space
 from pgengine.state import Stateful
 
 
@@ -24,9 +23,6 @@ class VectorEnv(Stateful, ABC):
         self, controls: Matrix64, next_observations: Matrix64, rewards: Vector64, terminated: Flags, truncated: Flags
     ) -> None:
         """Applies one row of `controls` to each environment, and fills in the rest."""
-
-    def require(self, observation_space: Space, action_space: Space) -> None:
-        """Refuses to go on if the spaces, which an operator's code decides, are no longer these."""
 
     @abstractmethod
     def close(self) -> None: ...

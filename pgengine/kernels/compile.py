@@ -37,12 +37,17 @@ _REORDER = {"reassoc", "contract", "nsz"}
 
 def kernel(function: F) -> F:
     """Compile now, for the annotated types only, so that no call can ever set off a compilation."""
-    return _compile(function, fastmath=False)
+    return _compile(function)
 
 
 def summing_kernel(function: F) -> F:
     """A kernel whose sums may be taken in any (fixed) order."""
     return _compile(function, fastmath=_REORDER)
+
+
+def concurrent_kernel(function: F) -> F:
+    """A kernel that lets other threads run meanwhile, so they must not share its arrays."""
+    return _compile(function, nogil=True)
 
 
 def subroutine(function: F) -> F:
@@ -64,7 +69,7 @@ def unchecked(compiled: F) -> F:
     return cast(F, overload.entry_point)
 
 
-def _compile(function: F, fastmath: object) -> F:
+def _compile(function: F, **options: object) -> F:
     hints = get_type_hints(function, include_extras=True)
     del hints["return"]
     signatures = list(itertools.product(*map(_numba_types, hints.values())))
@@ -72,7 +77,7 @@ def _compile(function: F, fastmath: object) -> F:
     folder = platformdirs.user_cache_path("pgengine") / "kernels" / _fingerprint(Path(function.__code__.co_filename))
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
-        return cast(F, numba.njit(signatures, cache=True, fastmath=fastmath, **_OPTIONS)(function))
+        return cast(F, numba.njit(signatures, cache=True, **options, **_OPTIONS)(function))
     finally:
         numba.config.CACHE_DIR = previous
 

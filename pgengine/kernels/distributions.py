@@ -9,9 +9,12 @@ import math
 import numpy as np
 
 from pgengine.kernels.compile import Ints, Matrix, Stream, Vector, View, kernel, subroutine
-from pgengine.kernels.random import below, between, normal, uniform
+from pgengine.kernels.random import between, normal, uniform
 
 SAMPLE, GREEDY, UNIFORM = range(3)
+# Where a tanh bounds a Gaussian: nowhere; on its sample; or on its mean, with the sample then clipped.
+NO_SQUASH, SQUASH_SAMPLE, SQUASH_MEAN = range(3)
+MASKED = -1e9  # added to the logit of an option that is not allowed
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 # A squashed Gaussian's log standard deviation is held to the range that SAC's authors use.
 LOG_STD_MIN, LOG_STD_MAX = -20.0, 2.0
@@ -38,14 +41,17 @@ def _softmax(logits: Vector, start: int, count: int, into: Vector) -> float:
 
 
 @subroutine
-def _gaussian(mean: float, log_std: float, noise: float, squashed: bool) -> tuple[float, float, float]:
+def _gaussian(mean: float, log_std: float, noise: float, squash: int) -> tuple[float, float, float]:
     """The action that standard normal `noise` gives, its log-density, and σ·noise."""
-    if squashed:
+    if squash == SQUASH_SAMPLE:
         log_std = LOG_STD_MIN if log_std < LOG_STD_MIN else LOG_STD_MAX if log_std > LOG_STD_MAX else log_std
     offset = math.exp(np.float32(log_std)) * noise
     u, log_density = mean + offset, -0.5 * noise * noise - log_std - _LOG_ROOT_2PI
-    if not squashed:
+    if squash == NO_SQUASH:
         return u, log_density, offset
+    if squash == SQUASH_MEAN:
+        u = math.tanh(mean) + offset
+        return -1.0 if u < -1 else 1.0 if u > 1 else u, log_density, offset
     # log(1 − tanh²u) = 2·(log 2 − |u| − log(1 + e)), which stays exact where tanh rounds to 1.
     e = math.exp(np.float32(-2 * abs(u)))
     log_slope = 2 * (math.log(2) - abs(u) - math.log(np.float32(1 + e)))
@@ -55,7 +61,7 @@ def _gaussian(mean: float, log_std: float, noise: float, squashed: bool) -> tupl
 @kernel
 def sample(
     choices: Ints,
-    squashed: bool,
+    squash: int,
     mode: int,
     outputs: Matrix,
     stream: Stream,
@@ -63,32 +69,33 @@ def sample(
     log_probs: Vector,
     probabilities: Matrix,
 ) -> None:
-    """Draws actions. `probabilities` is shaped like `outputs`; `squashed` puts the Gaussians through tanh."""
+    """Draws actions. `probabilities` is shaped like `outputs`, whose logits a uniform draw overwrites."""
     gaussians = actions.shape[1] - len(choices)
     for i in range(len(outputs)):
         row, p, start, total = outputs[i], probabilities[i], 0, 0.0
         for k, count in enumerate(choices):
+            if mode == UNIFORM:
+                for j in range(start, start + count):
+                    row[j] = MASKED if row[j] < MASKED / 2 else 0
             chosen, log_sum = 0, _softmax(row, start, count, p)
             for option in range(1, count):
                 chosen = option if row[start + option] > row[start + chosen] else chosen
-            if mode == SAMPLE:
+            if mode != GREEDY:
                 left = uniform(stream)
                 for option in range(count):  # if rounding leaves some over, the likeliest option stands
                     left -= p[start + option]
                     if left < 0:
                         chosen = option
                         break
-            elif mode == UNIFORM:
-                chosen = below(stream, count)
             actions[i, k] = chosen
-            total += -math.log(count) if mode == UNIFORM else row[start + chosen] - log_sum
+            total += row[start + chosen] - log_sum
             start += count
         for k in range(gaussians):
             if mode == UNIFORM:
                 action, log_density = between(stream, -1.0, 1.0), -math.log(2)
             else:
                 noise = normal(stream) if mode == SAMPLE else 0.0
-                action, log_density, _ = _gaussian(row[start + k], row[start + gaussians + k], noise, squashed)
+                action, log_density, _ = _gaussian(row[start + k], row[start + gaussians + k], noise, squash)
             actions[i, len(choices) + k] = action
             total += log_density
         log_probs[i] = total
@@ -143,23 +150,28 @@ def weigh(choices: Ints, outputs: Matrix, scores: Matrix, weights: Vector, bonus
 
 
 @kernel
-def mean_kl(choices: Ints, old: Matrix, new: Matrix, scratch: Vector) -> float:
-    """The batch's mean of KL(old ‖ new). `scratch` is as long as a row."""
-    total = 0.0
+def mean_kl(choices: Ints, old: Matrix, new: Matrix, scratch: Vector, gradient: Matrix) -> float:
+    """The batch's mean of KL(old ‖ new), and its gradient in `new`. `scratch` is as long as a row."""
+    total, share = 0.0, 1 / len(old)
     for i in range(len(old)):
-        start = 0
+        out, start = gradient[i], 0
         for count in choices:
-            new_log_sum = _softmax(new[i], start, count, scratch)
-            old_log_sum = _softmax(old[i], start, count, scratch)
+            new_log_sum, old_log_sum = _softmax(new[i], start, count, out), _softmax(old[i], start, count, scratch)
             for j in range(start, start + count):
                 total += scratch[j] * ((old[i, j] - old_log_sum) - (new[i, j] - new_log_sum))
+                out[j] = share * (out[j] - scratch[j])
             start += count
         gaussians = (old.shape[1] - start) // 2
         for j in range(start, start + gaussians):
-            log_ratio = float(old[i, j + gaussians]) - new[i, j + gaussians]
-            z = (float(old[i, j]) - new[i, j]) * math.exp(-new[i, j + gaussians])
-            total += 0.5 * (math.exp(2 * log_ratio) + z * z - 1) - log_ratio
-    return total / len(old)
+            log_ratio, precision = (
+                float(old[i, j + gaussians]) - new[i, j + gaussians],
+                math.exp(-new[i, j + gaussians]),
+            )
+            z = (float(new[i, j]) - old[i, j]) * precision
+            spread = math.exp(2 * log_ratio) + z * z
+            total += 0.5 * (spread - 1) - log_ratio
+            out[j], out[j + gaussians] = share * z * precision, share * (1 - spread)
+    return share * total
 
 
 @kernel
@@ -190,7 +202,7 @@ def reparameterise(outputs: Matrix, stream: Stream, actions: View, log_probs: Ve
         total = 0.0
         for k in range(width):
             mean, log_std = outputs[i, k], outputs[i, width + k]
-            actions[i, k], log_density, offsets[i, k] = _gaussian(mean, log_std, normal(stream), True)
+            actions[i, k], log_density, offsets[i, k] = _gaussian(mean, log_std, normal(stream), SQUASH_SAMPLE)
             total += log_density
         log_probs[i] = total
 

@@ -12,7 +12,8 @@ CENTRE, RADIUS, LOW, HIGH = range(4)
 class Encoding(NamedTuple):
     choices: Ints
     moments: Matrix64
-    """Per column: count, mean, sum of squared deviations, and 1 / standard deviation."""
+    """Per column: count, mean, sum of squared deviations, and 1 / standard deviation. A count of −1 marks a
+    column whose scale is fixed, and which is not clipped."""
     clip: float
 
 
@@ -28,6 +29,8 @@ def observe(encoding: Encoding, observations: Matrix64) -> None:
     """Adds observations to the running moments."""
     for j in range(observations.shape[1]):
         m = encoding.moments[j]
+        if m[COUNT] < 0:
+            continue
         # Deviations from a value nearby lose no digits, and are exactly 0 in a constant column.
         origin, total, squares = m[MEAN] if m[COUNT] else observations[0, j], 0.0, 0.0
         for i in range(len(observations)):
@@ -43,7 +46,7 @@ def observe(encoding: Encoding, observations: Matrix64) -> None:
 @kernel
 def encode(encoding: Encoding, observations: View64, features: View) -> None:
     """Continuous columns are standardised and clipped; discrete ones become one-hot."""
-    moments, clip = encoding.moments, encoding.clip
+    moments = encoding.moments
     for i in range(len(observations)):
         place = 0
         for j, count in enumerate(encoding.choices):
@@ -53,6 +56,7 @@ def encode(encoding: Encoding, observations: View64, features: View) -> None:
                 place += count
             else:
                 z = (observations[i, j] - moments[j, MEAN]) * moments[j, SCALE]
+                clip = math.inf if moments[j, COUNT] < 0 else encoding.clip
                 features[i, place] = -clip if z < -clip else clip if z > clip else z
                 place += 1
 

@@ -73,16 +73,30 @@ def clipped_weights(
 
 @kernel
 def soft_targets(
-    outcomes: View64,
-    reward_scale: float,
-    gamma: float,
-    q1: Matrix,
-    q2: Matrix,
-    alpha: float,
-    log_probs: Vector,
-    targets: Vector,
+    outcomes: View64, reward_scale: float, q1: Matrix, q2: Matrix, alpha: float, log_probs: Vector, targets: Vector
 ) -> None:
-    """r + γ·(min Q(s', a') − α·log π(a'|s')), or r alone on termination; `outcomes` has columns r and terminated."""
+    """r + γ·(min Q(s', a') − α·log π(a'|s')); `outcomes` starts with the columns r and γ."""
     for i in range(len(targets)):
         value = (q1[i, 0] if q1[i, 0] < q2[i, 0] else q2[i, 0]) - alpha * log_probs[i]
-        targets[i] = reward_scale * outcomes[i, 0] + (0.0 if outcomes[i, 1] else gamma * value)
+        targets[i] = reward_scale * outcomes[i, 0] + outcomes[i, 1] * value
+
+
+@kernel
+def backward_sums(values: Vector, carries: Vector, n_envs: int) -> None:
+    """xₜ += carryₜ·xₜ₊₁, in place, from the last step to the first."""
+    for i in range(len(values) - n_envs - 1, -1, -1):
+        values[i] += carries[i] * values[i + n_envs]
+
+
+@kernel
+def project(probabilities: Matrix, atoms: Vector, outcomes: View64, reward_scale: float, projected: Matrix) -> None:
+    """Bellemare et al. (2017): moves each atom to r + γ·z, and adds its mass to the two nearest, in proportion."""
+    last = len(atoms) - 1
+    per_unit = last / (float(atoms[last]) - atoms[0])
+    for i in range(len(probabilities)):
+        for j in range(len(atoms)):
+            place = (reward_scale * outcomes[i, 0] + outcomes[i, 1] * atoms[j] - atoms[0]) * per_unit
+            place = min(place, last) if place > 0 else 0.0
+            lower = min(int(place), last - 1)
+            projected[i, lower] += probabilities[i, j] * (lower + 1 - place)
+            projected[i, lower + 1] += probabilities[i, j] * (place - lower)

@@ -3,8 +3,7 @@
 import math
 from typing import NamedTuple
 
-from pgengine.kernels.compile import Flags, Ints, Matrix, Matrix64, Stream, Vector, Vector64, kernel, subroutine
-from pgengine.kernels.random import below, permutation
+from pgengine.kernels.compile import Flags, Ints, Matrix, Matrix64, Vector, Vector64, kernel, subroutine
 
 # The columns of an episode's row.
 ENV, RETURN, LENGTH, DISCOUNTED, NEXT_DISCOUNT, CUT_SHORT, COLUMNS = range(7)
@@ -49,8 +48,7 @@ class Batch(NamedTuple):
 
 
 @kernel
-def shuffle(stream: Stream, batch: Batch, order: Ints, into: Batch) -> None:
-    permutation(stream, order)
+def reorder(batch: Batch, order: Ints, into: Batch) -> None:
     for i, row in enumerate(order):
         for j in range(batch.features.shape[1]):
             into.features[i, j] = batch.features[row, j]
@@ -112,7 +110,7 @@ def account(r: Rollout, gamma: float, running: Matrix64, ended: Matrix64, totals
 
 @kernel
 def remember(rollout: Rollout, table: Matrix | Matrix64, added: int) -> None:
-    """Writes rows of [observation | next observation | action | reward | terminated] to a ring with `added` so far."""
+    """Writes rows of [observation | next observation | action | reward, terminated, truncated] to a ring."""
     width, actions = rollout.observations.shape[1], rollout.actions.shape[1]
     for i in range(len(rollout.rewards)):
         row = table[(added + i) % len(table)]
@@ -120,13 +118,33 @@ def remember(rollout: Rollout, table: Matrix | Matrix64, added: int) -> None:
             row[j], row[width + j] = rollout.observations[i, j], rollout.next_observations[i, j]
         for j in range(actions):
             row[2 * width + j] = rollout.actions[i, j]
-        row[-2], row[-1] = rollout.rewards[i], rollout.terminated[i]
+        row[-3], row[-2], row[-1] = rollout.rewards[i], rollout.terminated[i], rollout.truncated[i]
 
 
 @kernel
-def recall(table: Matrix | Matrix64, filled: int, stream: Stream, batch: Matrix64) -> None:
-    """Rows drawn uniformly, with replacement, from the first `filled`."""
-    for i in range(len(batch)):
-        row = table[below(stream, filled)]
-        for j in range(len(row)):
-            batch[i, j] = row[j]
+def recall(
+    table: Matrix | Matrix64,
+    added: int,
+    places: Ints,
+    width: int,
+    n_envs: int,
+    n_steps: int,
+    gamma: float,
+    batch: Matrix64,
+) -> None:
+    """The rows at `places`, each stretched over up to `n_steps` steps of its episode, as far as they are known.
+
+    The last three columns become the discounted sum of the rewards, the discount after it, and whether it ended.
+    """
+    for i, place in enumerate(places):
+        first = last = table[place]
+        total, discount = float(first[-3]), gamma
+        if n_steps > 1:
+            for step in range(1, min(n_steps, 1 + (added - 1 - place) % len(table) // n_envs)):
+                if last[-2] or last[-1]:
+                    break
+                last = table[(place + step * n_envs) % len(table)]
+                total, discount = total + discount * last[-3], discount * gamma
+        for j in range(len(first) - 3):
+            batch[i, j] = last[j] if width <= j < 2 * width else first[j]
+        batch[i, -3], batch[i, -2], batch[i, -1] = total, 0.0 if last[-2] else discount, max(last[-2], last[-1])

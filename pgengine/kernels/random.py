@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pgengine.kernels.compile import Ints, Stream, kernel, subroutine
+from pgengine.kernels.compile import Ints, Matrix, Stream, kernel, subroutine
 
 
 def new_stream(seed: int | None, *purpose: int) -> Stream:
@@ -50,3 +50,16 @@ def permutation(stream: Stream, order: Ints) -> None:
         j = below(stream, i + 1)
         order[i] = order[j]
         order[j] = i
+
+
+@kernel
+def integers(stream: Stream, count: int, drawn: Ints) -> None:
+    for i in range(len(drawn)):
+        drawn[i] = below(stream, count)
+
+
+@kernel
+def normals(stream: Stream, deviation: float, limit: float, drawn: Matrix) -> None:
+    for i in range(drawn.shape[0]):
+        for j in range(drawn.shape[1]):
+            drawn[i, j] = min(max(deviation * normal(stream), -limit), limit)

@@ -1,6 +1,6 @@
 """A whole rollout of a dense actor in compiled environments, with no Python between the steps."""
 
-from pgengine.kernels.compile import Ints, Matrix, Matrix64, Stream, kernel
+from pgengine.kernels.compile import Ints, Matrix, Matrix64, Stream, concurrent_kernel
 from pgengine.kernels.dense import Dense, forward
 from pgengine.kernels.distributions import sample
 from pgengine.kernels.encoding import Decoding, Encoding, decode, encode, observe
@@ -8,14 +8,14 @@ from pgengine.kernels.environments import Batch, step
 from pgengine.kernels.experience import Rollout
 
 
-@kernel
+@concurrent_kernel
 def roll_out(
     batch: Batch,
     encoding: Encoding,
     adapt: bool,
     net: Dense,
     choices: Ints,
-    squashed: bool,
+    squash: int,
     mode: int,
     stream: Stream,
     decoding: Decoding,
@@ -39,7 +39,7 @@ def roll_out(
             observe(encoding, batch.observations)
         encode(encoding, batch.observations, r.features[now])
         forward(net, r.features[now], net.scratch[:0], outputs)
-        sample(choices, squashed, mode, outputs, stream, r.actions[now], r.log_probs[now], probabilities)
+        sample(choices, squash, mode, outputs, stream, r.actions[now], r.log_probs[now], probabilities)
         decode(decoding, r.actions[now], controls)
         step(batch, controls, r.next_observations[now], r.rewards[now], r.terminated[now], r.truncated[now])
         if episodes and (r.terminated[start] or r.truncated[start]):

@@ -3,14 +3,16 @@
 from typing import Any, Literal, Protocol
 
 from pgengine.kernels.compile import Matrix, Vector, View
-from pgengine.networks.mlp import Mlp
+from pgengine.networks.architecture import Architecture
 
 BackendName = Literal["kernels", "torch"]
 # A backend's own flat float32 array, which only that backend looks into.
 Flat = Any
 
 
-class Network(Protocol):
+class Actor(Protocol):
+    """Rows of inputs may be wider than the network, which reads their first columns."""
+
     def predict(self, inputs: View) -> Matrix:
         """The outputs, one row for each row of inputs."""
 
@@ -20,14 +22,18 @@ class Network(Protocol):
     def backward(self, d_outputs: Matrix) -> None:
         """Sets the network's gradient to that of Σ d_outputs·outputs."""
 
+    def jvp(self, direction: Vector) -> Matrix:
+        """How the outputs change as the flat parameters move along `direction`."""
+
+
+class Network(Actor, Protocol):
+    """It can be a critic too."""
+
     def regress(self, inputs: View, targets: Vector, coefficient: float) -> Vector:
         """`forward` and `backward` in one, for −coefficient·mean (target − output)². Returns target − output."""
 
     def input_gradient(self, d_outputs: Matrix, columns: int) -> Matrix:
         """The gradient of Σ d_outputs·outputs in the last `columns` inputs."""
-
-    def jvp(self, direction: Vector) -> Matrix:
-        """How the outputs change as the flat parameters move along `direction`."""
 
 
 class Backend(Protocol):
@@ -35,7 +41,7 @@ class Backend(Protocol):
 
     name: BackendName
 
-    def network(self, mlp: Mlp, parameters: Flat, gradient: Flat) -> Network: ...
+    def network(self, architecture: Architecture, parameters: Flat, gradient: Flat) -> Network: ...
 
     def zeros(self, size: int) -> Flat: ...
 

@@ -5,8 +5,8 @@ import numpy as np
 from pgengine.kernels import dense, optimizers
 from pgengine.kernels.compile import Matrix, Vector, View, unchecked
 from pgengine.kernels.simd import ADD_RELU, ADD_TANH
+from pgengine.networks.architecture import CACHE_LINE, Architecture
 from pgengine.networks.interface import BackendName
-from pgengine.networks.mlp import CACHE_LINE, Mlp
 
 _NO_VECTOR, _NO_MATRIX = np.empty(0, np.float32), np.empty((0, 0), np.float32)
 _forward, _backward, _regress = unchecked(dense.forward), unchecked(dense.backward), unchecked(dense.regress)
@@ -21,32 +21,32 @@ def aligned_zeros(size: int) -> Vector:
 
 
 class KernelNetwork:
-    def __init__(self, mlp: Mlp, parameters: Vector, gradient: Vector) -> None:
-        start = {name: slot.start for name, slot in mlp.slots.items()}
+    def __init__(self, architecture: Architecture, parameters: Vector, gradient: Vector) -> None:
+        start = {name: slot.start for name, slot in architecture.slots.items()}
         layers = [
-            (*widths, start[f"{layer}.weight"], start.get(f"{layer}.bias", -1), sum(mlp.hidden[:layer]))
-            for layer, widths in enumerate(mlp.widths)
+            (*widths, start[f"{layer}.weight"], start.get(f"{layer}.bias", -1), sum(architecture.hidden[:layer]))
+            for layer, widths in enumerate(architecture.widths)
         ]
-        block_size = dense.BLOCK * max(mlp.hidden, default=0)
-        scratch = aligned_zeros(2 * block_size + max(inputs * outputs for inputs, outputs in mlp.widths))
-        activation = ADD_TANH if mlp.activation == "tanh" else ADD_RELU
+        block_size = dense.BLOCK * max(architecture.hidden, default=0)
+        scratch = aligned_zeros(2 * block_size + max(inputs * outputs for inputs, outputs in architecture.widths))
+        activation = ADD_TANH if architecture.activation == "tanh" else ADD_RELU
         self.dense = dense.Dense(
             parameters, np.array(layers), activation, start.get("constants", 0), scratch, block_size
         )
         self._gradient = gradient
-        self._inputs_width, self._outputs_width = mlp.inputs, mlp.outputs + mlp.constants
-        self._hidden_units = sum(mlp.hidden)
+        self._inputs_width, self._outputs_width = architecture.inputs, architecture.outputs + architecture.constants
+        self._hidden_units = sum(architecture.hidden)
         self._inputs: View = _NO_MATRIX
         self._kept = _NO_VECTOR
 
     def predict(self, inputs: View) -> Matrix:
-        outputs = np.empty((self._rows(inputs), self._outputs_width), _FLOAT32)
-        _forward(self.dense, inputs, _NO_VECTOR, outputs)
+        outputs = np.empty((len(inputs), self._outputs_width), _FLOAT32)
+        _forward(self.dense, self._own(inputs), _NO_VECTOR, outputs)
         return outputs
 
     def forward(self, inputs: View) -> Matrix:
         outputs = np.empty((self._keep(inputs), self._outputs_width), _FLOAT32)
-        _forward(self.dense, inputs, self._kept, outputs)
+        _forward(self.dense, self._inputs, self._kept, outputs)
         return outputs
 
     def regress(self, inputs: View, targets: Vector, coefficient: float) -> Vector:
@@ -59,7 +59,7 @@ class KernelNetwork:
         ):
             raise ValueError(f"expected one output, and {rows} contiguous float32 targets")
         work = np.empty((2 * rows, 1), _FLOAT32)
-        _regress(self.dense, inputs, self._kept, targets, 2 * coefficient / rows, _ONES, self._gradient, work)
+        _regress(self.dense, self._inputs, self._kept, targets, 2 * coefficient / rows, _ONES, self._gradient, work)
         return work[:rows, 0]
 
     def backward(self, d_outputs: Matrix) -> None:
@@ -77,14 +77,14 @@ class KernelNetwork:
         dense.jvp(self.dense, self._inputs, self._kept, direction.reshape(self._gradient.shape), tangent)
         return tangent
 
-    def _rows(self, inputs: View) -> int:
+    def _own(self, inputs: View) -> View:
         _, width = inputs.shape
-        if width != self._inputs_width or inputs.dtype != _FLOAT32 or (inputs.strides[1] != 4 and width > 1):
+        if width < self._inputs_width or inputs.dtype != _FLOAT32 or (inputs.strides[1] != 4 and width > 1):
             raise ValueError(f"expected contiguous float32 rows of {self._inputs_width} inputs, got {inputs.shape}")
-        return len(inputs)
+        return inputs if width == self._inputs_width else inputs[:, : self._inputs_width]
 
     def _keep(self, inputs: View) -> int:
-        rows, self._inputs = self._rows(inputs), inputs
+        rows, self._inputs = len(inputs), self._own(inputs)
         if len(self._kept) < rows * self._hidden_units:
             self._kept = aligned_zeros(rows * self._hidden_units)
         return rows

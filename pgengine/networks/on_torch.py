@@ -1,5 +1,7 @@
 """Networks on torch, on the CPU or a GPU. This is the reference that the kernels are held to."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,33 +10,44 @@ from torch.optim.rmsprop import rmsprop
 
 from pgengine.errors import InvalidInput
 from pgengine.kernels.compile import Matrix, Vector, View
+from pgengine.networks.architecture import Architecture
 from pgengine.networks.interface import BackendName
-from pgengine.networks.mlp import Mlp
+from pgengine.networks.torch_layers import convolve, recur
 
 
-def apply(mlp: Mlp, weights: dict[str, Tensor], x: Tensor) -> Tensor:
-    for layer in range(len(mlp.widths)):
-        if layer:
-            x = x.tanh() if mlp.activation == "tanh" else x.relu()
-        x = torch.nn.functional.linear(x, weights[f"{layer}.weight"], weights.get(f"{layer}.bias"))
-    return torch.cat([x, weights["constants"].expand(len(x), -1)], dim=1) if mlp.constants else x
+class _Pass(NamedTuple):
+    outputs: Tensor
+    memory: Tensor
+    layers: list[tuple[Tensor, Tensor]]
 
 
 class TorchNetwork:
-    def __init__(self, mlp: Mlp, parameters: Tensor, gradient: Tensor) -> None:
-        self._mlp, self._device = mlp, parameters.device
+    def __init__(self, architecture: Architecture, parameters: Tensor, gradient: Tensor) -> None:
+        self._architecture, self._device = architecture, parameters.device
         # `.data` gives each weight its own version count, so that updating one network leaves another's graph valid.
-        self._weights = {name: view.data.requires_grad_() for name, view in mlp.views(parameters).items()}
-        self._gradients = list(mlp.views(gradient).values())
+        self._weights = {name: view.data.requires_grad_() for name, view in architecture.views(parameters).items()}
+        self._gradients = list(architecture.views(gradient).values())
 
     def predict(self, inputs: View) -> Matrix:
         with torch.no_grad():
-            return _array(apply(self._mlp, self._weights, self._tensor(inputs)))
+            return _array(self._run(self._tensor(inputs)).outputs)
+
+    def step(self, inputs: View) -> tuple[Matrix, Matrix]:
+        """A recurrent network's outputs, and its memory after them."""
+        with torch.no_grad():
+            outputs, memory, _ = self._run(self._tensor(inputs))
+        return _array(outputs), _array(memory)
 
     def forward(self, inputs: View) -> Matrix:
         self._inputs = self._tensor(inputs).requires_grad_()
-        self._outputs = apply(self._mlp, self._weights, self._inputs)
+        self._outputs, _, self._layers = self._run(self._inputs)
         return _array(self._outputs)
+
+    def layer_signals(self, d_outputs: Matrix) -> list[tuple[Matrix, Matrix]]:
+        """For each dense layer, row by row: its inputs, and the gradient of Σ d_outputs·outputs at its outputs."""
+        inputs, outputs = zip(*self._layers, strict=True)
+        found = torch.autograd.grad(self._outputs, outputs, self._tensor(d_outputs), retain_graph=True)
+        return [(_array(a), _array(g)) for a, g in zip(inputs, found, strict=True)]
 
     def backward(self, d_outputs: Matrix) -> None:
         weights = list(self._weights.values())
@@ -56,9 +69,25 @@ class TorchNetwork:
         u = torch.zeros_like(self._outputs, requires_grad=True)
         transposed = torch.autograd.grad(self._outputs, list(self._weights.values()), u, create_graph=True)
         (found,) = torch.autograd.grad(
-            transposed, u, list(self._mlp.views(self._tensor(direction)).values()), retain_graph=True
+            transposed, u, list(self._architecture.views(self._tensor(direction)).values()), retain_graph=True
         )
         return _array(found)
+
+    def _run(self, rows: Tensor) -> _Pass:
+        shape, weights, layers = self._architecture, self._weights, []
+        x, memory = rows[:, : shape.inputs], rows[:, :0]
+        if shape.images:
+            x = convolve(shape, weights, x)
+        if shape.recurrence:
+            x, memory = recur(shape.recurrence, weights, x, rows[:, shape.inputs :].detach())
+        for layer in range(len(shape.widths)):
+            if layer:
+                x = x.tanh() if shape.activation == "tanh" else x.relu()
+            layers.append((x, torch.nn.functional.linear(x, weights[f"{layer}.weight"], weights.get(f"{layer}.bias"))))
+            x = layers[-1][1]
+        return _Pass(
+            torch.cat([x, weights["constants"].expand(len(x), -1)], 1) if shape.constants else x, memory, layers
+        )
 
     def _tensor(self, array: View) -> Tensor:
         # A fresh copy has torch's alignment, on which the last bits of its CPU products depend.
@@ -77,6 +106,8 @@ class TorchBackend:
         if device == "cuda" and not torch.cuda.is_available():
             raise InvalidInput.of("hyperparameters.device", "this machine has no GPU that torch can use; use 'cpu'")
         self._device = device
+        if device == "cuda":  # by default cuDNN rounds to 10 bits, and may pick an order of sums that differs each run
+            torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
 
     def zeros(self, size: int) -> Tensor:
         return torch.zeros(size, dtype=torch.float32, device=self._device)

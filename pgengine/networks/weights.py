@@ -3,25 +3,33 @@
 import numpy as np
 
 from pgengine.kernels.compile import Vector
-from pgengine.networks.interface import Backend, Flat, Network
-from pgengine.networks.mlp import Mlp
+from pgengine.networks.architecture import Architecture, Team
+from pgengine.networks.composed import TeamActor
+from pgengine.networks.interface import Actor, Backend, Flat, Network
 from pgengine.state import State, Stateful, prefixed
 
 
 class Weights(Stateful):
     """Saved by name, so that a checkpoint depends on neither the backend nor the flat layout."""
 
-    def __init__(self, backend: Backend, **mlps: Mlp) -> None:
-        self.backend, self.mlps = backend, mlps
+    def __init__(self, backend: Backend, **architectures: Architecture | Team) -> None:
+        self.backend, self.architectures = backend, architectures
         self.spans, self.size = {}, 0
-        for name, mlp in mlps.items():
-            self.spans[name] = slice(self.size, self.size + mlp.size)
-            self.size += mlp.size
+        for name, architecture in architectures.items():
+            self.spans[name] = slice(self.size, self.size + architecture.size)
+            self.size += architecture.size
         self.parameters, self.gradient = backend.zeros(self.size), backend.zeros(self.size)
-        self.networks: dict[str, Network] = {
-            name: backend.network(mlps[name], self.parameters[span], self.gradient[span])
-            for name, span in self.spans.items()
-        }
+        self.networks: dict[str, Network] = {}
+        for name, architecture in architectures.items():
+            flats = self.parameters[self.spans[name]], self.gradient[self.spans[name]]
+            if isinstance(architecture, Team):
+                self._team = TeamActor(backend, architecture, *flats)
+            else:
+                self.networks[name] = backend.network(architecture, *flats)
+
+    @property
+    def actor(self) -> Actor:
+        return self.networks.get("actor") or self._team
 
     def named(self, flat: Flat) -> State:
         """A copy, by name, of an array that is laid out as the parameters are."""
@@ -42,7 +50,7 @@ class Weights(Stateful):
     def views(self, values: Vector) -> State:
         views: State = {}
         for name, span in self.spans.items():
-            views |= prefixed(name, self.mlps[name].views(values[span]))
+            views |= prefixed(name, self.architectures[name].views(values[span]))
         return views
 
 

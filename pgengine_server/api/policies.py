@@ -8,7 +8,7 @@ from fastapi import APIRouter, Path, Request, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pgengine import query
-from pgengine.networks.mlp import Mlp
+from pgengine.networks.architecture import Architecture, Team
 from pgengine.spaces import Space
 from pgengine_server.api.checkpoints import Checkpoint
 from pgengine_server.api.inputs import read_body
@@ -26,7 +26,7 @@ class Policy(Checkpoint):
     environment: str | None
     observation_space: Space
     action_space: Space
-    network: Mlp
+    network: Architecture | Team
     deterministic: bool
     """Whether a query that does not say gets the greedy action."""
 

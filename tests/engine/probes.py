@@ -4,6 +4,7 @@ import itertools
 
 import gymnasium
 import numpy as np
+import pettingzoo
 import pytest
 from gymnasium import spaces
 
@@ -12,29 +13,50 @@ from pgengine.library import make_spec
 from pgengine.spaces import from_gymnasium
 from pgengine.trainer import Trainer
 
-BACKENDS = ["kernels", "torch"]
 UNIT = spaces.Box(-1, 1, (1,))
 _numbers = itertools.count()
 
-# Settings with which each algorithm learns a probe problem in a few thousand steps.
-_ON_POLICY = {"n_envs": 2, "n_steps": 32, "net_arch": [16]}
+# Settings with which each algorithm learns a probe problem in a few thousand steps. One that is not listed gets its
+# defaults, so being registered is enough to be tested.
+_ON_POLICY = {"n_envs": 2, "n_steps": 32, "net_arch": [16], "learning_rate": 0.01}
+_A2C = _ON_POLICY | {"n_steps": 8, "optimizer": "adam"}
 _EPISODIC = {"n_envs": 16, "n_steps": 2, "net_arch": [16], "learning_rate": 0.01}
-QUICK = {
-    "a2c": _ON_POLICY | {"n_steps": 8, "learning_rate": 0.01, "optimizer": "adam"},
-    "ppo": _ON_POLICY | {"batch_size": 32, "n_epochs": 4, "learning_rate": 0.01},
-    "trpo": _ON_POLICY | {"batch_size": 32, "n_critic_updates": 4, "learning_rate": 0.01, "target_kl": 0.03},
-    "sac": {"net_arch": [32], "batch_size": 32, "learning_rate": 0.005, "learning_starts": 64, "tau": 0.1},
+_REPLAY = {"net_arch": [32], "batch_size": 32, "learning_rate": 0.005, "learning_starts": 64, "tau": 0.1}
+_NOISY = _REPLAY | {"action_noise": 0.3, "activation_fn": "tanh", "net_arch": [16, 16]}
+_TUNED = {
+    "a2c": _A2C,
+    "a3c": _A2C | {"n_actors": 2},
+    "impala": _A2C | {"n_actors": 2},
+    "acer": _A2C | {"buffer_size": 100, "replay_ratio": 1},
+    "acktr": {"n_envs": 2, "n_steps": 16, "net_arch": [16], "target_kl": 0.01},
+    "ppo": _ON_POLICY | {"batch_size": 32, "n_epochs": 4},
+    "ppg": _ON_POLICY | {"batch_size": 32, "n_epochs": 4, "n_policy_iterations": 4, "n_aux_epochs": 2},
+    "trpo": _ON_POLICY | {"batch_size": 32, "n_critic_updates": 4, "target_kl": 0.03},
+    "svpg": _EPISODIC | {"n_envs": 8, "n_particles": 2, "critic_learning_rate": 0.02, "temperature": 0.1},
+    "off_pac": {"correction_learning_rate": 0.01},
+    "sac": _REPLAY,
+    "ddpg": _NOISY,
+    "td3": _NOISY,
+    "dpg": {"net_arch": [16, 16], "activation_fn": "tanh", "n_envs": 8, "batch_size": 8, "buffer_size": 8, "learning_rate": 0.005},
+    "d4pg": _NOISY | {"n_envs": 2, "gradient_steps": 1},
+    "maddpg": _NOISY | {"train_freq": 1},
     "reinforce": _EPISODIC,
     "reinforce_baseline": _EPISODIC | {"critic_learning_rate": 0.02},
-    "actor_critic": _ON_POLICY | {"n_steps": 8, "learning_rate": 0.01, "critic_learning_rate": 0.02},
+    "actor_critic": _A2C | {"critic_learning_rate": 0.02},
     "finite_difference": {"n_steps": 8, "n_directions": 4, "learning_rate": 0.05},
 }
+QUICK = {name: _TUNED.get(name, {}) for name, algorithm in ALGORITHMS.items() if not algorithm.imitates}
 
 
-def fitting(action_space):
+def fits(algorithm, action_space):
+    return not ALGORITHMS[algorithm].misfit(from_gymnasium(UNIT), from_gymnasium(action_space))
+
+
+def fitting(action_space, but=()):
     """Parametrises a test over the algorithms that take this action space."""
-    ours = from_gymnasium(UNIT), from_gymnasium(action_space)
-    return pytest.mark.parametrize("algorithm", [name for name in QUICK if not ALGORITHMS[name].misfit(*ours)])
+    return pytest.mark.parametrize(
+        "algorithm", [name for name in QUICK if fits(name, action_space) and name not in but]
+    )
 
 
 class Probe(gymnasium.Env):
@@ -66,9 +88,52 @@ def probe(reward, actions=UNIT, observations=UNIT, observe=lambda rng: np.ones(1
     return register(lambda: Probe(observations, actions, observe, reward, length), max_episode_steps=limit)
 
 
+class Pair(pettingzoo.ParallelEnv):
+    """The first agent should copy what it sees. The second is paid the product of their first actions."""
+
+    possible_agents = ("first", "second")
+
+    def observation_space(self, agent):
+        return spaces.Box(-1, 1, (1 if agent == "first" else 2,))
+
+    action_space = observation_space
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.rng, self.steps = list(self.possible_agents), np.random.default_rng(seed), 0
+        return self.observe(), {}
+
+    def observe(self):
+        self.seen = {"first": self.rng.uniform(-1, 1, 1), "second": self.rng.uniform(-1, 1, 2)}
+        return self.seen
+
+    def step(self, actions):
+        first, second = actions["first"][0], actions["second"][0]
+        rewards, self.steps = (
+            {"first": -((first - self.seen["first"][0]) ** 2), "second": first * second},
+            self.steps + 1,
+        )
+        self.agents = self.agents if self.steps < 4 else []
+        return self.observe(), rewards, *(dict.fromkeys(rewards, end) for end in (not self.agents, False)), {}
+
+
+def team():
+    name = f"probe/pair{next(_numbers)}-v0"
+    pettingzoo.register("parallel", name, Pair)
+    return name
+
+
+def usual(algorithm):
+    """A short task that the algorithm fits, compiled if it can be."""
+    if fits(algorithm, UNIT) or fits(algorithm, spaces.Discrete(2)):
+        return {"id": "Pendulum-v1" if fits(algorithm, UNIT) else "CartPole-v1", "max_episode_steps": 30}
+    return team()
+
+
 def quick_spec(environment, algorithm, total_steps=256, job=None, **hyperparameters):
     fields = {"seed": 0, "n_eval_episodes": 2, "eval_max_steps": 20, "eval_freq": 10**9} | (job or {})
     hyperparameters = QUICK[algorithm] | hyperparameters
+    if algorithm == "acktr" and hyperparameters.get("backend") == "kernels":
+        pytest.skip("acktr runs on torch alone")
     return make_spec(environment, algorithm, total_steps=total_steps, hyperparameters=hyperparameters, **fields)
 
 

@@ -16,9 +16,9 @@ from tests.engine.reference import assert_close, gradients, leaves
 layouts = st.tuples(st.lists(st.integers(1, 5), max_size=3), st.integers(0, 3)).filter(any)
 
 
-def distribution(choices, gaussians, squashed=False):
+def distribution(choices, gaussians, squash="none"):
     parts = [*map(spaces.Discrete, choices), spaces.Box(-1, 1, (gaussians,))]
-    return Distribution(from_gymnasium(gymnasium.spaces.Tuple(parts)), squashed)
+    return Distribution(from_gymnasium(gymnasium.spaces.Tuple(parts)), squash)
 
 
 @given(layout=layouts, batch=st.integers(1, 9), ent_coef=st.sampled_from([0.0, 0.3]))
@@ -37,7 +37,10 @@ def test_values_and_derivatives_are_torchs(layout, batch, ent_coef):
     assert_close(likelihood.entropies, entropy)
     objective = (torch.tensor(weights) * log_prob + ent_coef * entropy).mean()
     assert_close(pi.gradient(likelihood, weights, ent_coef), gradients(objective, leaf)["outputs"])
-    assert_close(pi.kl(outputs, other), reference.kl(old, torch.tensor(other).double(), choices))
+    moved = leaves({"other": other})
+    kl = reference.kl(old, moved["other"], choices)
+    assert_close(pi.kl(outputs, other)[0], kl)
+    assert_close(pi.kl(outputs, other)[1], gradients(kl, moved)["other"])
     _, product = torch.autograd.functional.vhp(
         lambda new: reference.kl(old, new, choices), old, torch.tensor(tangent).double()
     )
@@ -59,7 +62,7 @@ def test_samples_follow_the_distribution():
 
 
 def test_a_squashed_density_integrates_to_one_and_survives_saturation():
-    pi = distribution([], 1, squashed=True)
+    pi = distribution([], 1, squash="sample")
     drawn = pi.sample(np.tile(np.float32([0.5, -0.3]), (20_000, 1)), SAMPLE, new_stream(0))
     order = drawn.actions[:, 0].argsort()
     assert np.trapezoid(np.exp(drawn.log_probs[order]), drawn.actions[order, 0]) == pytest.approx(1, abs=0.002)

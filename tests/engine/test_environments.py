@@ -8,6 +8,7 @@ from gymnasium import spaces
 from pgengine.envs.catalogue import EnvironmentSpec, describe, environment_ids, make_envs, time_limit
 from pgengine.errors import InvalidInput
 from pgengine.kernels.distributions import SAMPLE
+from pgengine.layout import Layout
 from pgengine.trainer import Trainer
 from tests.engine.probes import UNIT, Probe, finish, quick_spec, register, trained
 
@@ -25,6 +26,11 @@ CLASSIC = [
 ]
 
 
+def layout_of(spec):
+    info = describe(spec)
+    return Layout(info.observation_space, info.action_space)
+
+
 def step(envs, action):
     results = np.empty_like(envs.observations), np.empty(1), np.empty(1, bool), np.empty(1, bool)
     envs.step(np.array(action, float).reshape(1, -1), *results)
@@ -38,7 +44,7 @@ def test_compiled_environments_are_gymnasiums_step_for_step(name, kwargs):
         gymnasium.make(name, **kwargs),
         np.random.default_rng(0),
     )
-    ours, ends = make_envs(spec, 1, time_limit(spec)), set()
+    ours, ends = make_envs(spec, 1, time_limit(spec), layout_of(spec)), set()
     ours.reset(0)
     theirs.reset(seed=0)
     theirs.action_space.seed(0)
@@ -67,7 +73,10 @@ def test_compiled_environments_are_gymnasiums_step_for_step(name, kwargs):
 
 @pytest.mark.parametrize("name", sorted({name for name, _ in CLASSIC}))
 def test_compiled_episodes_start_as_gymnasiums_do(name):
-    ours, theirs = make_envs(EnvironmentSpec(id=name), 4000, 10), gymnasium.make(name)
+    ours, theirs = (
+        make_envs(EnvironmentSpec(id=name), 4000, 10, layout_of(EnvironmentSpec(id=name))),
+        gymnasium.make(name),
+    )
     ours.reset(0)
     theirs.reset(seed=0)
     starts, levels = np.array([theirs.reset()[0] for _ in range(4000)]), [0, 0.1, 0.9, 1]

@@ -27,7 +27,8 @@ def collected(algorithm, actions, **hyperparameters):
         lambda rng: rng.standard_normal(3, np.float32),
         length=5,
     )
-    trainer = Trainer(quick_spec({"id": environment, "max_episode_steps": 9}, algorithm, **PLAIN | hyperparameters))
+    relu = {"activation_fn": "relu"} if algorithm in ("dpg", "ddpg", "td3", "d4pg") else {}
+    trainer = Trainer(quick_spec({"id": environment, "max_episode_steps": 9}, algorithm, **PLAIN | relu | hyperparameters))
     return trainer.algorithm, trainer.collector.collect(SAMPLE)
 
 
@@ -129,7 +130,7 @@ def test_sac(where, width, size):
     sac, rollout = collected("sac", spaces.Box(-1, 1, (width,)), **settings, **where)
     sac.replay.add(rollout)
     sac.targets.load_state_dict({name: 1.5 * array for name, array in sac.critics.state_dict().items()})
-    batch = sac.replay.sample(size, sac.policy.encoder, sac.stream)
+    batch = sac.replay.sample(size, sac.stream)
     inputs, next_inputs = torch.tensor(batch.inputs).double(), torch.tensor(batch.next_inputs[:, :3]).double()
     w, q, target = (leaves(weights.state_dict()) for weights in (sac.actor, sac.critics, sac.targets))
     stream = sac.stream.copy()
@@ -145,9 +146,10 @@ def test_sac(where, width, size):
     def both(weights, x):
         return [network(weights, name, x, "relu")[:, 0] for name in ("first_critic", "second_critic")]
 
+    assert set(batch.outcomes[:, 1]) <= {0, 0.9}
     x, log_prob = draw(next_inputs)
     soft_value = torch.minimum(*both(target, x)) - 0.4 * log_prob
-    y = (2 * torch.tensor(batch.outcomes[:, 0]) + 0.9 * (1 - torch.tensor(batch.outcomes[:, 1])) * soft_value).detach()
+    y = (2 * torch.tensor(batch.outcomes[:, 0]) + torch.tensor(batch.outcomes[:, 1]) * soft_value).detach()
     critic_loss = sum(((value - y) ** 2).mean() for value in both(q, inputs)) / 2
 
     metrics = sac.improve(batch, 2.0, 1.0, True)

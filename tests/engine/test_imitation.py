@@ -12,7 +12,7 @@ from pgengine.spaces import from_gymnasium
 from pgengine.spec import parse_request, resolve
 from pgengine.trainer import Trainer
 from tests.engine import reference
-from tests.engine.probes import QUICK, finish, probe, trained
+from tests.engine.probes import UNIT, finish, fitting, probe, trained
 from tests.engine.reference import assert_close, gradients, leaves, network
 from tests.engine.test_gradients import PLAIN, change
 
@@ -47,7 +47,7 @@ def starting_from(policy, environment, algorithm, **hyperparameters):
     return Trainer(resolve(request, describe(request.environment), 2**33, policy.info), start=policy)
 
 
-def test_its_update_is_the_gradient_of_the_log_likelihood(where):
+def test_mles_update_is_the_gradient_of_the_log_likelihood(where):
     trainer = imitator(**{name: value for name, value in PLAIN.items() if name != "gamma"}, **where)
     mle, (features, actions) = trainer.algorithm, trainer.collector.collect(0)
     w = leaves(mle.weights.state_dict())
@@ -79,7 +79,7 @@ def test_it_resumes_exactly(where):
     assert resumed.state() == whole.state()
 
 
-@pytest.mark.parametrize("algorithm", QUICK)
+@fitting(UNIT)
 @pytest.mark.parametrize("source", ["ppo", "sac"])
 def test_any_job_starts_from_any_policy(algorithm, source):
     start = trained("Pendulum-v1", source, 500, net_arch=[9, 5], norm_obs=True).snapshot()
@@ -88,8 +88,8 @@ def test_any_job_starts_from_any_policy(algorithm, source):
         {"observations": [[1, 0, 3], [0, -1, -2]]},
     )
     ours, theirs = (np.array(answer(each, Query(**query))["actions"]) / 2 for each in (policy, start))
-    if (algorithm == "sac") != (source == "sac"):
-        ours, theirs = (ours, np.tanh(theirs)) if algorithm == "sac" else (np.tanh(ours), theirs)
+    if (policy.info.squash != "none") != (source == "sac"):
+        ours, theirs = (np.tanh(ours), theirs) if source == "sac" else (ours, np.tanh(theirs))
     assert ours == pytest.approx(theirs, abs=1e-6)
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pgengine.errors import Diverged
 from pgengine.kernels import matmul, simd
-from pgengine.networks.mlp import Mlp
+from pgengine.networks.architecture import Architecture
 from pgengine.networks.on_kernels import KernelBackend
 from pgengine.networks.optimizer import Optimizer
 from pgengine.networks.weights import Weights
@@ -15,8 +15,8 @@ from tests.engine.reference import assert_close, gradients, leaves, network
 
 widths = st.sampled_from([1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 48, 64, 65, 100])
 batches = st.sampled_from([1, 2, 3, 4, 5, 6, 7, 8, 9, 37, 256, 257, 600])
-mlps = st.builds(
-    Mlp,
+architectures = st.builds(
+    Architecture,
     inputs=widths,
     hidden=st.lists(widths, max_size=3).map(tuple),
     outputs=widths,
@@ -26,9 +26,9 @@ mlps = st.builds(
 )
 
 
-def build(backend, mlp, rng):
-    weights = Weights(backend, net=mlp)
-    random = {name: rng.uniform(-1, 1, slot.shape) / slot.shape[-1] ** 0.5 for name, slot in mlp.slots.items()}
+def build(backend, architecture, rng):
+    weights = Weights(backend, net=architecture)
+    random = {name: rng.uniform(-1, 1, slot.shape) / slot.shape[-1] ** 0.5 for name, slot in architecture.slots.items()}
     weights.load_state_dict(prefixed("net", random))
     return weights
 
@@ -58,15 +58,15 @@ def test_tanh_is_as_exact_as_float32_stays_within_one_and_keeps_nan():
     assert np.nanmax(abs(y)) <= 1
 
 
-@given(mlp=mlps, batch=batches, columns=st.integers(1, 12))
-def test_outputs_and_derivatives_are_autograds(backend, mlp, batch, columns):
+@given(architecture=architectures, batch=batches, columns=st.integers(1, 12))
+def test_outputs_and_derivatives_are_autograds(backend, architecture, batch, columns):
     rng = np.random.default_rng(batch)
-    weights, columns = build(backend, mlp, rng), min(columns, mlp.inputs)
+    weights, columns = build(backend, architecture, rng), min(columns, architecture.inputs)
     net, named = weights.networks["net"], leaves(weights.state_dict())
-    x = rng.standard_normal((batch, mlp.inputs), np.float32)
-    d_outputs = rng.standard_normal((batch, mlp.outputs + mlp.constants), np.float32)
+    x = rng.standard_normal((batch, architecture.inputs), np.float32)
+    d_outputs = rng.standard_normal((batch, architecture.outputs + architecture.constants), np.float32)
     inputs = leaves({"x": x})
-    expected = network(named, "net", inputs["x"], mlp.activation)
+    expected = network(named, "net", inputs["x"], architecture.activation)
     objective = (expected * torch.tensor(d_outputs)).sum()
 
     assert_close(net.forward(x), expected)
@@ -75,27 +75,32 @@ def test_outputs_and_derivatives_are_autograds(backend, mlp, batch, columns):
     assert_close(weights.named(weights.gradient), gradients(objective, named))
     assert_close(net.input_gradient(d_outputs, columns), gradients(objective, inputs)["x"][:, -columns:])
 
-    along = build(KernelBackend(), mlp, rng)
+    along = build(KernelBackend(), architecture, rng)
     _, tangent = torch.autograd.functional.jvp(
-        lambda *values: network(dict(zip(named, values, strict=True)), "net", x, mlp.activation),
+        lambda *values: network(dict(zip(named, values, strict=True)), "net", x, architecture.activation),
         tuple(named.values()),
         tuple(leaves(along.state_dict()).values()),
     )
     assert_close(net.jvp(along.parameters), tangent)
 
 
-@given(mlp=mlps, batch=batches)
-def test_a_rows_bits_do_not_depend_on_its_batch(mlp, batch):
+@given(architecture=architectures, batch=batches)
+def test_a_rows_bits_do_not_depend_on_its_batch(architecture, batch):
     rng = np.random.default_rng(0)
-    net, x = build(KernelBackend(), mlp, rng).networks["net"], rng.standard_normal((batch, mlp.inputs), np.float32)
+    net, x = (
+        build(KernelBackend(), architecture, rng).networks["net"],
+        rng.standard_normal((batch, architecture.inputs), np.float32),
+    )
     assert (net.predict(x)[-1] == net.predict(x[-1:])[0]).all()
 
 
 def test_wrong_shapes_never_reach_a_kernel():
-    net = build(KernelBackend(), Mlp(inputs=3, hidden=(4,), outputs=2, activation="tanh"), np.random.default_rng(0))
+    net = build(
+        KernelBackend(), Architecture(inputs=3, hidden=(4,), outputs=2, activation="tanh"), np.random.default_rng(0)
+    )
     net = net.networks["net"]
     with pytest.raises(ValueError, match="3 inputs"):
-        net.forward(np.zeros((5, 4), np.float32))
+        net.forward(np.zeros((5, 2), np.float32))
     net.forward(np.zeros((5, 3), np.float32))
     with pytest.raises(ValueError, match="d_outputs"):
         net.backward(np.zeros((6, 2), np.float32))
@@ -108,13 +113,13 @@ def test_wrong_shapes_never_reach_a_kernel():
 @pytest.mark.parametrize("max_norm", [None, 0.5])
 @pytest.mark.parametrize("method", ["adam", "rmsprop", "sgd"])
 def test_optimisers_are_torchs(backend, method, max_norm):
-    rng, mlp = np.random.default_rng(0), Mlp(inputs=3, hidden=(5,), outputs=2, activation="tanh")
-    weights = build(backend, mlp, rng)
+    rng, architecture = np.random.default_rng(0), Architecture(inputs=3, hidden=(5,), outputs=2, activation="tanh")
+    weights = build(backend, architecture, rng)
     ours, named = Optimizer(weights, method, max_norm, epsilon=1e-3), leaves(weights.state_dict())
     kind = {"adam": torch.optim.Adam, "rmsprop": torch.optim.RMSprop, "sgd": torch.optim.SGD}[method]
     theirs = kind(named.values(), lr=0.01, maximize=True, **({} if method == "sgd" else {"eps": 1e-3}))
     for _ in range(20):
-        gradient = build(KernelBackend(), mlp, rng).state_dict()
+        gradient = build(KernelBackend(), architecture, rng).state_dict()
         weights.assign(weights.gradient, gradient)
         for name, leaf in named.items():
             leaf.grad = torch.tensor(gradient[name], dtype=torch.float64)
@@ -125,8 +130,8 @@ def test_optimisers_are_torchs(backend, method, max_norm):
 
 
 def test_a_nan_gradient_is_named_and_never_applied(backend):
-    mlp = Mlp(inputs=1, hidden=(), outputs=1, activation="tanh")
-    weights = Weights(backend, actor=mlp, critic=mlp)
+    architecture = Architecture(inputs=1, hidden=(), outputs=1, activation="tanh")
+    weights = Weights(backend, actor=architecture, critic=architecture)
     weights.gradient[weights.spans["critic"]][0] = np.nan
     with pytest.raises(Diverged, match="the gradient of the critic became"):
         Optimizer(weights, "adam", 0.5, 1e-8).step(1.0)

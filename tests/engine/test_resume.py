@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from pgengine.envs import adapter
 from pgengine.errors import InvalidFile
@@ -9,7 +10,7 @@ from pgengine.policy import Policy
 from pgengine.seeding import Purpose
 from pgengine.trainer import Trainer
 from tests.engine.answers import GAME, GRIDWORLD, QUEUE
-from tests.engine.probes import QUICK, finish, probe, quick_spec, trained
+from tests.engine.probes import QUICK, UNIT, finish, fits, probe, quick_spec, trained, usual
 from tests.engine.reference import assert_close
 
 every_algorithm = pytest.mark.parametrize("algorithm", QUICK)
@@ -17,22 +18,38 @@ PENDULUM = {"id": "Pendulum-v1", "max_episode_steps": 30}
 DECAY = {"type": "linear", "start": 0.003, "end": 0.001}
 
 
+@pytest.fixture
+def environment(algorithm):
+    return usual(algorithm)
+
+
 @every_algorithm
-def test_a_seed_decides_everything(algorithm, where):
-    first, again, other = (Trainer(quick_spec(PENDULUM, algorithm, job={"seed": seed}, **where)) for seed in (5, 5, 6))
+def test_a_seed_decides_everything(algorithm, environment, where):
+    first, again, other = (
+        Trainer(quick_spec(environment, algorithm, job={"seed": seed}, **where)) for seed in (5, 5, 6)
+    )
     assert finish(first) == finish(again) != finish(other)
     assert first.state() == again.state()
 
 
 @every_algorithm
 @pytest.mark.parametrize("compiled", [True, False])
-def test_a_run_taken_up_again_and_again_is_the_undisturbed_one(algorithm, compiled, where):
+def test_a_run_taken_up_again_and_again_is_the_undisturbed_one(algorithm, environment, compiled, where):
     noisy = probe(
-        lambda seen, action: float(seen[0] * action[0]), observe=lambda rng: rng.random(1, np.float32), length=7
+        lambda seen, action: float(seen[0] * np.sum(action)),
+        UNIT if fits(algorithm, UNIT) else spaces.Discrete(2),
+        observe=lambda rng: rng.random(1, np.float32),
+        length=7,
     )
-    small_ring = {"buffer_size": 100, "train_freq": 8} if algorithm == "sac" else {}
+    small_ring = {"buffer_size": 100, "train_freq": 8} if "tau" in QUICK[algorithm] else {}
     spec = quick_spec(
-        PENDULUM if compiled else noisy, algorithm, 256, {"eval_freq": 100}, learning_rate=DECAY, **small_ring, **where
+        environment if compiled or algorithm == "maddpg" else noisy,
+        algorithm,
+        256,
+        {"eval_freq": 100},
+        learning_rate=DECAY,
+        **small_ring,
+        **where,
     )
     assert_resumes_exactly(spec)
 
@@ -63,16 +80,16 @@ def assert_resumes_exactly(spec):
 
 
 @every_algorithm
-def test_logging_and_evaluation_do_not_disturb_training(algorithm):
-    quiet = trained(PENDULUM, algorithm, job={"log_freq": 10**6})
-    busy = trained(PENDULUM, algorithm, job={"log_freq": 1, "eval_freq": 50, "n_eval_episodes": 3})
+def test_logging_and_evaluation_do_not_disturb_training(algorithm, environment):
+    quiet = trained(environment, algorithm, job={"log_freq": 10**6})
+    busy = trained(environment, algorithm, job={"log_freq": 1, "eval_freq": 50, "n_eval_episodes": 3})
     assert quiet.snapshot().to_bytes() == busy.snapshot().to_bytes()
 
 
 @every_algorithm
-def test_a_checkpoint_moves_between_backends(algorithm, where):
-    state = trained(PENDULUM, algorithm, 128).state()
-    stayed, moved = (Trainer(quick_spec(PENDULUM, algorithm, **place), state) for place in ({}, where))
+def test_a_checkpoint_moves_between_backends(algorithm, environment, where):
+    state = trained(environment, algorithm, 128).state()
+    stayed, moved = (Trainer(quick_spec(environment, algorithm, **place), state) for place in ({}, where))
     assert moved.state() == state
     stayed.advance(0), moved.advance(0)
     assert_close(moved.snapshot().weights.state_dict(), stayed.snapshot().weights.state_dict(), 2e-3)
@@ -126,8 +143,8 @@ def test_another_runs_state_is_refused():
 
 
 @every_algorithm
-def test_the_saved_policy_is_the_one_that_was_evaluated(algorithm, where):
-    trainer, best = Trainer(quick_spec(PENDULUM, algorithm, job={"eval_freq": 64}, **where)), -np.inf
+def test_the_saved_policy_is_the_one_that_was_evaluated(algorithm, environment, where):
+    trainer, best = Trainer(quick_spec(environment, algorithm, job={"eval_freq": 64}, **where)), -np.inf
     while not trainer.done:
         if checkpoint := trainer.advance().checkpoint:
             policy, scores = (
@@ -138,6 +155,6 @@ def test_the_saved_policy_is_the_one_that_was_evaluated(algorithm, where):
                 scores
             )
             assert bool(checkpoint.confirmed) == (max(scores) >= best)
-            assert not checkpoint.confirmed or checkpoint.confirmed.score not in scores  # other episodes
+            assert not checkpoint.confirmed or checkpoint.confirmed.score not in set(scores) - {30}  # other episodes, if not perfect
             best = max(best, *scores)
     assert best > -np.inf

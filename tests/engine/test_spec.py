@@ -14,7 +14,10 @@ def test_a_preset_gives_a_spec_that_can_be_stored_and_sent_again(environment, al
     spec = make_spec(environment, algorithm)
     assert TrainSpec.model_validate_json(spec.model_dump_json()) == spec
     assert (
-        make_spec(**spec.model_dump(mode="json", exclude={"observation_space", "action_space", "time_limit"})) == spec
+        make_spec(
+            **spec.model_dump(mode="json", exclude={"observation_space", "action_space", "time_limit", "has_masks"})
+        )
+        == spec
     )
 
 
@@ -40,7 +43,7 @@ def test_every_hyperparameter_is_described_and_has_its_own_algorithms_default(al
     ("fields", "field", "suggestion"),
     [
         ({"algorithm": "PPO"}, "algorithm", "ppo"),
-        ({"algorithm": "sac"}, "algorithm", None),
+        ({"algorithm": "td3"}, "algorithm", None),
         ({"algorithm": ["ppo"]}, "algorithm", None),
         ({"total_step": 5}, "total_step", "total_steps"),
         ({"total_steps": 0}, "total_steps", None),

@@ -42,7 +42,7 @@ def test_an_action_out_of_range_never_reaches_a_kernel():
 )
 def test_sampled_episodes_have_the_exact_value(environment):
     spec, policy = EnvironmentSpec.model_validate(environment), trained(environment, "ppo", 64).snapshot()
-    found = Evaluator(spec, 4000, 50, Objective()).evaluate(policy, False, 0)
+    found = Evaluator(spec, policy.layout, Objective(), 4000, 50).evaluate(policy, False, 0)
     expected = exact.solve(mdp_of(environment), exact.table(policy), 1.0, describe(spec).max_episode_steps or 50).value
     assert found.score == pytest.approx(expected, abs=4 * found.std_return / 4000**0.5)
 
