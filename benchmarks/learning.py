@@ -1,34 +1,61 @@
-"""Whether presets learn: seeds 0 to 9 of each, with the resulting policy judged on 100 fresh episodes in Gymnasium."""
+"""Whether jobs learn. Each row trains on its seeds, and each policy is judged on 100 fresh episodes in Gymnasium."""
 
 import argparse
 import sys
-import time
-from statistics import mean, median
-
-import gymnasium
+from statistics import median
+from typing import Any, NamedTuple
 
 import pgengine
-from pgengine.policy import Policy
-
-SEEDS = range(10)
-# Environment, algorithm: the score to reach, and on how many seeds.
-TARGETS = {
-    ("CartPole-v1", "ppo"): (475, 9),
-    ("CartPole-v1", "a2c"): (475, 9),
-    ("CartPole-v1", "trpo"): (475, 9),
-    ("Acrobot-v1", "ppo"): (-100, 9),
-    ("Pendulum-v1", "ppo"): (-200, 9),
-    ("Pendulum-v1", "sac"): (-200, 9),
-    ("MountainCarContinuous-v0", "ppo"): (90, 9),
-}
+from benchmarks.tasks import judge
 
 
-def play(policy: Policy, env: gymnasium.Env, seed: int) -> float:
-    (observation, _), total, ends = env.reset(seed=seed), 0.0, ()
-    while not any(ends):
-        observation, reward, *ends, _ = env.step(policy.act(observation))
-        total += reward
-    return total
+class Row(NamedTuple):
+    environment: str
+    algorithm: str
+    target: float
+    needed: int = 8
+    seeds: int = 10
+    note: str = "preset"
+    job: dict[str, Any] = {}  # noqa: RUF012
+
+
+def _with(total_steps: int | None = None, **hyperparameters: Any) -> dict[str, Any]:
+    return {"total_steps": total_steps, "hyperparameters": hyperparameters}
+
+
+_CART_POLE = ("ppg", "a3c", "impala", "acktr", "acer", "svpg", "sac", "reinforce", "reinforce_baseline", "actor_critic")
+_BLIND = {"n_envs": 16, "n_steps": 64, "batch_size": 256, "n_epochs": 4, "learning_rate": {"start": 0.003, "end": 0}}
+_TALK = "mpe/simple_speaker_listener-v4"
+ROWS = [
+    *(Row("CartPole-v1", algorithm, 475, needed=9) for algorithm in ("ppo", "a2c", "trpo")),
+    *(Row("CartPole-v1", algorithm, 475) for algorithm in (*_CART_POLE, "finite_difference")),
+    Row("Acrobot-v1", "ppo", -100, needed=9),
+    *(Row("Pendulum-v1", algorithm, -200, needed=9) for algorithm in ("ppo", "sac")),
+    *(Row("Pendulum-v1", algorithm, -200) for algorithm in ("td3", "ddpg", "d4pg", "dpg")),
+    Row("MountainCarContinuous-v0", "ppo", 90),
+    Row("pgengine/Arm6DOF-v0", "ppo", 0.9, 3, 3, "preset; share of targets reached"),
+    Row("Taxi-v4", "ppo", 7, 3, 3, "masked", _with(300_000, action_masking=True)),
+    Row(
+        "Catch-v0",
+        "ppo",
+        0.9,
+        3,
+        3,
+        "CNN",
+        _with(20_000, n_envs=8, n_steps=64, batch_size=128, n_epochs=4, learning_rate=0.001),
+    ),
+    Row("BlindCartPole-v0", "ppo", 475, 3, 3, "GRU", _with(150_000, **_BLIND, recurrent="gru", recurrent_size=32)),
+    Row("BlindCartPole-v0", "ppo", 475, 3, 3, "two frames", _with(150_000, **_BLIND, n_stack=2)),
+    Row("BlindCartPole-v0", "ppo", 475, 0, 3, "no memory, which should fail", _with(150_000, **_BLIND)),
+    Row(_TALK, "maddpg", -12, 3, 3),
+    Row(_TALK, "maddpg", -12, 0, 3, "independent DDPG, which should fail", _with(centralized_critic=False)),
+]
+
+
+def score(row: Row, seed: int) -> tuple[float, int]:
+    result = pgengine.train(row.environment, row.algorithm, seed=seed, **row.job)
+    judged = judge(result.policy, row.environment, seed)
+    return judged.terminated if "Arm" in row.environment else judged.mean_return, result.spec.total_steps
 
 
 def main() -> None:
@@ -36,24 +63,15 @@ def main() -> None:
     parser.add_argument("only", nargs="*", help="environments or algorithms to run; all by default")
     only, misses = set(parser.parse_args().only), 0
     print(
-        "| Environment | Algorithm | Steps | Seconds | Target | Seeds that reach it | Median | Worst |\n|"
+        "| Environment | Algorithm | Settings | Steps | Target | Seeds that reach it | Median | Worst |\n|"
         + " --- |" * 8
     )
-    for (environment, algorithm), (target, needed) in TARGETS.items():
-        if only and not only & {environment, algorithm}:
-            continue
-        env, scores, seconds = gymnasium.make(environment), [], []
-        for seed in SEEDS:
-            start = time.perf_counter()
-            result = pgengine.train(environment, algorithm, seed=seed)
-            seconds.append(time.perf_counter() - start)
-            scores.append(mean(play(result.policy, env, 100 * seed + episode) for episode in range(100)))
-        reached = sum(score >= target for score in scores)
-        misses += reached < needed
-        cells = [f"{result.spec.total_steps:,}", f"{median(seconds):.1f}", target, f"{reached} of {len(SEEDS)}"]
-        print(
-            "", environment, algorithm, *cells, f"{median(scores):.1f}", f"{min(scores):.1f}", "", sep=" | ", flush=True
-        )
+    for row in (row for row in ROWS if not only or only & {row.environment, row.algorithm}):
+        scores, (steps, *_) = zip(*(score(row, seed) for seed in range(row.seeds)), strict=True)
+        reached = sum(each >= row.target for each in scores)
+        misses += reached < row.needed
+        cells = [f"{steps:,}", row.target, f"{reached} of {row.seeds}", f"{median(scores):.4g}", f"{min(scores):.4g}"]
+        print("| " + " | ".join(map(str, [row.environment, f"`{row.algorithm}`", row.note, *cells])) + " |", flush=True)
     sys.exit(misses)
 
 

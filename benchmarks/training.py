@@ -11,30 +11,28 @@ from benchmarks import rig
 from pgengine_client import Client
 
 OUR_SECONDS, PEER_SECONDS = 6, 2  # ours includes a job's start and end
-PEERS = {
-    "ppo-small": ("sb3", "sbx", "rejax"),
-    "ppo-wide": ("sb3", "sbx", "rejax"),
-    "ppo-box": ("sb3", "rejax", "rltools"),
-    "ppo-mujoco": ("sb3", "sbx", "rltools"),
-    "a2c": ("sb3",),
-    "trpo": ("sb3",),
-    "sac-small": ("sb3", "sbx", "rejax", "rltools"),
-    "sac": ("sb3", "sbx", "rejax", "rltools"),
-}
-NAMES = {"sb3": "Stable-Baselines3", "sbx": "SBX", "rejax": "rejax", "rltools": "RLtools"}
+NAMES = {"sb3": "Stable-Baselines3", "sbx": "SBX", "rejax": "rejax", "rltools": "RLtools", "torch": "Plain torch"}
+WORKLOADS = json.loads((rig.HERE / "workloads.json").read_text())
 
 
-def our_rate(client: Client, load: dict[str, Any], steps: int) -> float:
+def job_for(client: Client, load: dict[str, Any]) -> dict[str, Any]:
     load = dict(load)
-    environment, algorithm, widths = load.pop("env"), load.pop("algorithm"), load.pop("hidden")
+    job, widths = {"environment": load.pop("env"), "algorithm": load.pop("algorithm")}, load.pop("hidden")
+    entry = next(item for item in client.algorithms() if item["id"] == job["algorithm"])
+    if entry["needs_dataset"]:
+        recording = client.create({"kind": "record", "policy": client.train(job["environment"], "ppo")["id"]})
+        job["dataset"] = client.wait(recording["id"])["dataset_id"]
     # The algorithm's defaults are spelt out, so that a preset cannot make the work lighter.
-    schema = next(item for item in client.algorithms() if item["id"] == algorithm)["hyperparameters"]
-    defaults = {name: field["default"] for name, field in schema["properties"].items()}
+    defaults = {name: field["default"] for name, field in entry["hyperparameters"]["properties"].items()}
+    return job | {"hyperparameters": defaults | load | {"net_arch": widths}}
+
+
+def our_rate(client: Client, job: dict[str, Any], steps: int) -> tuple[float, float]:
+    """Over the whole job, and as its curve `time/fps` has it between evaluations."""
     start = time.perf_counter()
-    job = client.train(
-        environment, algorithm, hyperparameters=defaults | load | {"net_arch": widths}, total_steps=steps
-    )
-    return job["steps"] / (time.perf_counter() - start)
+    done = client.train(**job, total_steps=steps)
+    rate = done["steps"] / (time.perf_counter() - start)
+    return rate, median(point["value"] for point in client.curves(done["id"], "time/fps"))
 
 
 def first_job(client: Client, peers: str, rounds: int) -> None:
@@ -49,26 +47,27 @@ def first_job(client: Client, peers: str, rounds: int) -> None:
 
 
 def compare(client: Client, name: str, python: str, rounds: int) -> list[str]:
-    load, rates = json.loads((rig.HERE / "workloads.json").read_text())[name], defaultdict(list)
+    load, rates = dict(WORKLOADS[name]), defaultdict(list)
+    names, job = load.pop("peers"), job_for(client, load)
+    job["n_eval_episodes"] = 20 if job["environment"] in ("CartPole-v1", "Pendulum-v1") else 1
     with ExitStack() as stack:
-        peers = {peer: stack.enter_context(rig.warm_peer(python, peer, json.dumps(load))) for peer in PEERS[name]}
-        rate = our_rate(client, load, 500 if load["algorithm"] == "sac" else 30_000)
-        for _ in range(rounds):
-            rate = our_rate(client, load, round(OUR_SECONDS * rate))
-            theirs = {peer: run(PEER_SECONDS) for peer, run in peers.items()}
-            for who, figure in (theirs | {"ours": rate, "ratio": rate / max(theirs.values())}).items():
+        peers = {peer: stack.enter_context(rig.warm_peer(python, peer, json.dumps(load))) for peer in names}
+        _, pace = our_rate(client, job | {"eval_freq": 10**9}, 400 if "tau" in job["hyperparameters"] else 10_000)
+        for _ in range(rounds if peers else 1):
+            rate, pace = our_rate(client, job, round(OUR_SECONDS * pace))
+            for who, figure in {"ours": rate, **{peer: run(PEER_SECONDS) for peer, run in peers.items()}}.items():
                 rates[who].append(figure)
-    ratios = rates["ratio"]
+    ratios = [ours / max(theirs) for ours, *theirs in zip(*rates.values(), strict=True) if theirs]
     cells = [f"{median(rates[who]):,.0f}" if rates[who] else "" for who in ("ours", *NAMES)]
-    return [name, *cells, f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"]
+    return [name, *cells, f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})" if ratios else ""]
 
 
 def main() -> None:
     parser = rig.arguments(__doc__)
-    parser.add_argument("workloads", nargs="*", default=[*PEERS, "first-job"])
+    parser.add_argument("workloads", nargs="*", default=[*WORKLOADS, "first-job"])
     options = parser.parse_args()
     with rig.server() as client:
-        rows = [compare(client, name, options.peers, options.rounds) for name in options.workloads if name in PEERS]
+        rows = (compare(client, name, options.peers, options.rounds) for name in options.workloads if name in WORKLOADS)
         rig.table(["Work", "pgengine", *NAMES.values(), "Over the fastest"], rows)
         if "first-job" in options.workloads:
             first_job(client, options.peers, options.rounds)

@@ -83,7 +83,7 @@ def images(space: Space) -> Iterator[tuple[Box, int, Image]]:
 
 
 def _leaves(space: Space) -> Iterator[Space]:
-    if isinstance(space, Tuple | Dict | Agents):
+    if isinstance(space, Tuple | Dict):
         for part in space.spaces:
             yield from _leaves(part)
     else:

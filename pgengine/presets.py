@@ -17,7 +17,7 @@ def _decaying(start: float) -> dict[str, Any]:
 
 
 _SMALL_PPO = {"n_envs": 8, "n_steps": 128, "batch_size": 256, "learning_rate": _decaying(1e-3)}
-_SMALL_SAC = {"net_arch": [64, 64], "batch_size": 128, "learning_rate": 2e-3, "buffer_size": 100_000}
+_SMALL_REPLAY = {"net_arch": [64, 64], "batch_size": 128, "learning_rate": 2e-3, "gamma": 0.98, "tau": 0.02}
 _TABLE = {"net_arch": "tabular", "norm_reward": False, "normalize_advantage": False}
 # The best policy is stochastic and the value is flat around it, so only a quiet gradient finds it.
 _CORRIDOR = _TABLE | {"gamma": 1, "n_envs": 256, "optimizer": "sgd", "learning_rate": _decaying(0.006)}
@@ -38,11 +38,21 @@ _BY_ENVIRONMENT = {
         "reinforce_baseline": _tuned(200_000),
         "actor_critic": _tuned(200_000),
         "finite_difference": _tuned(300_000),
+        "ppg": _tuned(100_000, n_policy_iterations=16),
+        "a3c": _tuned(200_000),
+        "impala": _tuned(200_000),
+        "acer": _tuned(100_000),
+        "acktr": _tuned(60_000),
+        "svpg": _tuned(500_000),
+        "sac": _tuned(20_000, _SMALL_REPLAY, gamma=0.99),
     },
     "Acrobot-v1": {"ppo": _tuned(200_000, _SMALL_PPO)},
     "Pendulum-v1": {
         "ppo": _tuned(200_000, _SMALL_PPO, n_steps=256, gamma=0.95, norm_obs=False, learning_rate=_decaying(2e-3)),
-        "sac": _tuned(10_000, _SMALL_SAC, gamma=0.98, tau=0.02),
+        "sac": _tuned(10_000, _SMALL_REPLAY),
+        "td3": _tuned(10_000, _SMALL_REPLAY),
+        "ddpg": _tuned(10_000, _SMALL_REPLAY),
+        "d4pg": _tuned(8_000, _SMALL_REPLAY),
     },
     "MountainCar-v0": {"ppo": _tuned(1_000_000, n_envs=16, n_steps=16, n_epochs=4, gae_lambda=0.98)},
     "MountainCarContinuous-v0": {"ppo": _tuned(200_000, _SMALL_PPO, gamma=0.999, log_std_init=0.0)},
@@ -52,7 +62,9 @@ _BY_ENVIRONMENT = {
         )
     },
     "CliffWalking-v1": {"ppo": _tuned(300_000, _TOY_TEXT)},
-    "Taxi-v4": {"ppo": _tuned(1_000_000, _TOY_TEXT, n_envs=16, batch_size=512)},
+    # Without masks, so that queries need none either. They are still obeyed if given.
+    "Taxi-v4": {"ppo": _tuned(1_000_000, _TOY_TEXT, n_envs=16, batch_size=512, action_masking=False)},
+    "mpe/simple_speaker_listener-v4": {"maddpg": _tuned(40_000)},
     "pgengine/ShortCorridor-v0": {
         "reinforce": _tuned(4_000_000, _CORRIDOR, baseline="mean"),
         "reinforce_baseline": _tuned(4_000_000, _CORRIDOR, critic_learning_rate=0.03),

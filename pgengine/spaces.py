@@ -275,7 +275,10 @@ class Tuple(_Product):
         return tuple(parts)
 
 
-class _Keyed(_Product):
+class Dict(_Product):
+    """An object with a value from each space under the matching key, in any order."""
+
+    type: Literal["dict"] = "dict"
     keys: tuple[str, ...]
 
     @model_validator(mode="after")
@@ -302,16 +305,10 @@ class _Keyed(_Product):
         return dict(zip(self.keys, parts, strict=True))
 
 
-class Dict(_Keyed):
-    """An object with a value from each space under the matching key, in any order."""
-
-    type: Literal["dict"] = "dict"
-
-
-class Agents(_Keyed):
+class Agents(Dict):
     """The same, with a key for each of several agents."""
 
-    type: Literal["agents"] = "agents"
+    type: Literal["agents"] = "agents"  # type: ignore[assignment]
 
 
 class AgentSpaces(gymnasium.spaces.Dict):

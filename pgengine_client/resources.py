@@ -52,6 +52,7 @@ class QueryOptions(TypedDict, total=False):
     seed: int | None
     action_mask: Any
     state: Any
+    agent: str | None
 
 
 class Evaluation(TypedDict):
@@ -156,12 +157,14 @@ class Answer(TypedDict):
     log_prob: float | None
     probabilities: list[float] | None
     deterministic: bool
+    state: NotRequired[str]
     policy_id: str
 
 
 class BatchAnswer(TypedDict):
     actions: list[Any]
-    log_probs: list[float] | None
+    log_probs: list[float | None]
     probabilities: list[list[float]] | None
     deterministic: bool
+    state: NotRequired[list[str]]
     policy_id: str

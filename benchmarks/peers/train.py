@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from plain_torch import plain_torch
+
 Workload = dict[str, Any]
 # Does some training, and says how many steps that was.
 Chunk = Callable[[], int]
@@ -69,7 +71,7 @@ def rejax(load: Workload) -> Chunk:
 
 def rltools(load: Workload) -> Chunk:
     import gymnasium
-    from rltools import PPO, SAC
+    import rltools as library
 
     def make_env() -> gymnasium.Env:
         return gymnasium.wrappers.RescaleAction(gymnasium.make(load["env"]), -1, 1)
@@ -79,7 +81,7 @@ def rltools(load: Workload) -> Chunk:
     shared = {"ACTOR_HIDDEN_DIM": width, "CRITIC_HIDDEN_DIM": width, "enable_evaluation": False, "interface_name": name}
     if load["algorithm"] == "ppo":
         calls, steps = 1, load["n_envs"] * load["n_steps"]
-        module = PPO(
+        module = library.PPO(
             make_env,
             N_ENVIRONMENTS=load["n_envs"],
             ON_POLICY_RUNNER_STEPS_PER_ENV=load["n_steps"],
@@ -92,7 +94,9 @@ def rltools(load: Workload) -> Chunk:
         )
     else:
         calls = steps = 300
-        module = SAC(make_env, ACTOR_BATCH_SIZE=batch, CRITIC_BATCH_SIZE=batch, STEP_LIMIT=200_000, **shared)
+        module = getattr(library, load["algorithm"].upper())(
+            make_env, ACTOR_BATCH_SIZE=batch, CRITIC_BATCH_SIZE=batch, STEP_LIMIT=200_000, **shared
+        )
     state = module.State(0)
 
     def chunk() -> int:
@@ -103,7 +107,13 @@ def rltools(load: Workload) -> Chunk:
     return chunk
 
 
-PEERS = {"sb3": stable_baselines, "sbx": lambda load: stable_baselines(load, "sbx"), "rejax": rejax, "rltools": rltools}
+PEERS = {
+    "sb3": stable_baselines,
+    "sbx": lambda load: stable_baselines(load, "sbx"),
+    "rejax": rejax,
+    "rltools": rltools,
+    "torch": plain_torch,
+}
 
 if __name__ == "__main__":
     run = PEERS[sys.argv[1]](json.loads(sys.argv[2]))

@@ -77,8 +77,8 @@ class Recording(Run):
 
     def __init__(self, spec: RecordSpec, state: bytes | None = None, *, policy: Policy) -> None:
         self.spec, self.total_steps, self.policy = spec, spec.total_steps, policy.frozen()
-        envs = make_envs(spec.environment, 1, spec.time_limit)
-        envs.require(spec.observation_space, spec.action_space)
+        rows = policy.layout._replace(space=spec.observation_space, actions=spec.action_space)
+        envs = make_envs(spec.environment, 1, spec.time_limit, rows)
         self.collector = Collector(envs, self.policy, Plan(1, _STEPS_AT_ONCE, adapt=False), new_stream(0))
         width = spec.observation_space.width + spec.action_space.width + len(_OUTCOMES)
         self.table = np.zeros((spec.total_steps, width))
@@ -119,7 +119,9 @@ class Recording(Run):
         before, every = self.steps, -(-self.total_steps // 100)
         r = self.collector.collect(GREEDY if self.spec.deterministic else SAMPLE)
         controls = self.policy.distribution.controls(r.actions)
-        rows = np.column_stack([r.observations, controls, r.rewards, r.terminated, r.truncated])
+        rows = np.column_stack(
+            [r.observations[:, : self.spec.observation_space.width], controls, r.rewards, r.terminated, r.truncated]
+        )
         self.table[before : self.steps] = rows[: self.steps - before]
         if self.done or self.steps // every > before // every:
             points += self._points(self.collector.metrics())

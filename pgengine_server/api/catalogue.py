@@ -22,6 +22,7 @@ _KINDS_OF_SPACE: dict[str, spaces.Space] = {
     "discrete": spaces.Discrete(n=2),
     "multi_discrete": spaces.MultiDiscrete(shape=(1,), nvec=(2,), start=(0,)),
     "multi_binary": spaces.MultiBinary(shape=(1,)),
+    "agents": spaces.Agents(keys=("agent",), spaces=(_BOX,)),
 }
 
 
@@ -42,8 +43,10 @@ class Algorithm(Resource):
     hyperparameters: dict[str, Any]
     """Their JSON Schema, with the defaults that hold where no preset does."""
     observation_spaces: list[str]
-    """The kinds of space that it takes, alone or inside a tuple or dict."""
+    """The kinds of space that it takes, alone or inside a tuple or dict; but sac's and acer's discrete action stands alone."""
     action_spaces: list[str]
+    supports: list[str]
+    """Of `masks`, `images`, `frame_stack`, `recurrent`, `agents` and `mixed_actions` (discrete with continuous)."""
     presets: list[Preset]
 
 
@@ -57,6 +60,8 @@ class Environment(Resource, extra="forbid"):
     reward_threshold: float | None = None
     compiled: bool = False
     """Whether it runs inside the kernels, which is many times faster."""
+    has_masks: bool = False
+    """Whether it says which actions are allowed, in `info["action_mask"]`."""
     finite: bool = False
     """Whether a gradient analysis can use the exact gradient and the optimum."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
@@ -94,7 +99,9 @@ async def list_environments(services: UseServices) -> EnvironmentPage:
 
 def _algorithm(name: str) -> Algorithm:
     algorithm, kinds = ALGORITHMS[name], _KINDS_OF_SPACE
-    pairs = [(seen, done) for seen in kinds for done in kinds if not algorithm.misfit(kinds[seen], kinds[done])]
+    possible = [(seen, done) for seen in kinds for done in kinds if (seen == "agents") == (done == "agents")]
+    pairs = [(seen, done) for seen, done in possible if not algorithm.misfit(kinds[seen], kinds[done])]
+    mixed = set() if algorithm.misfit(_BOX, spaces.Tuple(spaces=(_BOX, kinds["discrete"]))) else {"mixed_actions"}
     return Algorithm(
         id=name,
         title=algorithm.title,
@@ -102,6 +109,7 @@ def _algorithm(name: str) -> Algorithm:
         hyperparameters=algorithm.Hyperparameters.model_json_schema(),
         observation_spaces=sorted({seen for seen, _ in pairs}),
         action_spaces=sorted({done for _, done in pairs}),
+        supports=sorted(algorithm.supports | mixed),
         presets=[preset for preset in _PRESETS if preset.algorithm == name],
     )
 

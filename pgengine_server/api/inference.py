@@ -38,7 +38,9 @@ class Inference:
 
     async def act(self, name: str, body: bytes) -> dict[str, Any]:
         checkpoint = await self._resolve(name)
-        if self._settings.inference == "worker" or checkpoint.size > self._settings.max_api_policy_bytes:
+        network = checkpoint.info["network"]
+        needs_torch = network.get("images") or network.get("recurrence")
+        if needs_torch or self._settings.inference == "worker" or checkpoint.size > self._settings.max_api_policy_bytes:
             result = await self._ask_worker(checkpoint.id, body)
         else:
             policy = self._policies.peek(checkpoint.id) or await run_in_threadpool(self._policies.load, checkpoint.id)

@@ -27,6 +27,10 @@ class Policy(Checkpoint):
     observation_space: Space
     action_space: Space
     network: Architecture | Team
+    frames: int
+    """How many of the latest observations it sees. Above 1, or if the network has a recurrence, queries pass `state`."""
+    masked: bool
+    """Whether it was trained with action masks, so that its queries should have them too."""
     deterministic: bool
     """Whether a query that does not say gets the greedy action."""
 

@@ -27,14 +27,20 @@ def act(
         bool | None, typer.Option("--greedy/--sample", help="By default, the mode that scored better.")
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Makes a sampled action repeatable.")] = None,
+    mask: Annotated[str | None, typer.Option(help="The allowed actions, as JSON, such as '[1, 0, 1]'.")] = None,
+    state: Annotated[str | None, typer.Option(help="The last answer's state, for a policy with memory.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Whose observation it is, for a team's policy.")] = None,
 ) -> None:
     """Ask a policy for an action."""
     from pgengine_server.cli.documents import parse
 
     value = parse(observation, "the observation")
+    allowed = None if mask is None else parse(mask, "the mask")
     with connect() as client:
         ask = client.act_batch if batch else client.act
-        print_json(ask(policy, value, deterministic=deterministic, seed=seed))
+        print_json(
+            ask(policy, value, deterministic=deterministic, seed=seed, action_mask=allowed, state=state, agent=agent)
+        )
 
 
 @commands.command()

@@ -168,7 +168,16 @@ def test_discrete_sac_with_a_fixed_temperature(where):
 @pytest.mark.parametrize("centralized", [True, False])
 def test_maddpg(where, centralized):
     trainer = Trainer(
-        quick_spec(team(), "maddpg", train_freq=30, batch_size=20, centralized_critic=centralized, activation_fn="relu", **PLAIN, **where)
+        quick_spec(
+            team(),
+            "maddpg",
+            train_freq=30,
+            batch_size=20,
+            centralized_critic=centralized,
+            activation_fn="relu",
+            **PLAIN,
+            **where,
+        )
     )
     learner = trainer.algorithm
     batch, inputs, next_inputs, _ = replayed(learner, trainer.collector.collect(SAMPLE))

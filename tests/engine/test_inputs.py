@@ -127,9 +127,7 @@ def test_stacked_bytes_are_scaled_once_and_convolved_as_channels(where):
 def test_images_and_frames_train_resume_and_serve(algorithm):
     actions = UNIT if algorithm != "acer" else PAIR
     small = (
-        {"buffer_size": 64, "learning_starts": 56, "train_freq": 4, "n_envs": 1}
-        if "tau" in QUICK[algorithm]
-        else {}
+        {"buffer_size": 64, "learning_starts": 56, "train_freq": 4, "n_envs": 1} if "tau" in QUICK[algorithm] else {}
     )
     spec = quick_spec(mixed_images(actions), algorithm, 64, n_stack=2, **small)
     whole, first = Trainer(spec), Trainer(spec)

@@ -155,6 +155,8 @@ def test_the_saved_policy_is_the_one_that_was_evaluated(algorithm, environment, 
                 scores
             )
             assert bool(checkpoint.confirmed) == (max(scores) >= best)
-            assert not checkpoint.confirmed or checkpoint.confirmed.score not in set(scores) - {30}  # other episodes, if not perfect
+            assert not checkpoint.confirmed or checkpoint.confirmed.score not in set(scores) - {
+                30
+            }  # other episodes, if not perfect
             best = max(best, *scores)
     assert best > -np.inf

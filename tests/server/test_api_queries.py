@@ -38,6 +38,28 @@ def ask(http, job, query):
     return http.post(f"/v1/policies/{job['id']}/act", content=json.dumps(query))
 
 
+def test_a_recurrent_policy_answers_on_a_worker_and_its_state_goes_out_and_back(servers):
+    job = train(servers.here, PENDULUM | {"hyperparameters": TINY["hyperparameters"] | {"recurrent": "gru"}})
+    policy, state, actions = Policy.from_bytes(servers.here.get(f"/v1/policies/{job['id']}/file").content), None, []
+    act = policy.episode()
+    for _ in range(3):
+        given = ok(ask(servers.here, job, {"observation": [1, 0, 2], "state": state, "deterministic": True}))
+        assert given["action"] == pytest.approx(act([1, 0, 2], deterministic=True))
+        state, actions = given["state"], [*actions, *given["action"]]
+    assert (job["backend"], len(set(actions))) == ("torch", 3)
+    assert problem(ask(servers.here, job, {"observation": [1, 0, 2], "state": "AAAA"}), 422)["field"] == "state"
+    assert not any("libtorch" in region.path for region in psutil.Process(servers.process.pid).memory_maps())
+
+
+def test_an_agent_of_a_team_is_queried_by_name(servers):
+    team = {"environment": "mpe/simple_speaker_listener-v4", "algorithm": "maddpg", "n_eval_episodes": 1}
+    job = train(servers.here, team | {"total_steps": 50, "eval_freq": 50, "hyperparameters": {"learning_starts": 10}})
+    query = {"agent": "speaker_0", "observation": [0.65, 0.15, 0.15], "deterministic": True}
+    here, there = (ok(ask(http, job, query)) for http in (servers.here, servers.there))
+    assert here == there
+    assert [0 <= value <= 1 for value in here["action"]] == [True] * 3
+
+
 def test_an_answer_describes_the_distribution(servers):
     given = ok(ask(servers.here, servers.cartpole, {"observation": OBSERVATION, "deterministic": True}))
     assert given.keys() == {"action", "log_prob", "probabilities", "deterministic", "policy_id"}
