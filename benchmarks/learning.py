@@ -47,8 +47,8 @@ ROWS = [
     Row("BlindCartPole-v0", "ppo", 475, 3, 3, "GRU", _with(150_000, **_BLIND, recurrent="gru", recurrent_size=32)),
     Row("BlindCartPole-v0", "ppo", 475, 3, 3, "two frames", _with(150_000, **_BLIND, n_stack=2)),
     Row("BlindCartPole-v0", "ppo", 475, 0, 3, "no memory, which should fail", _with(150_000, **_BLIND)),
-    Row(_TALK, "maddpg", -12, 3, 3),
-    Row(_TALK, "maddpg", -12, 0, 3, "independent DDPG, which should fail", _with(centralized_critic=False)),
+    Row(_TALK, "maddpg", -10, 3, 3),
+    Row(_TALK, "maddpg", -10, 0, 3, "independent DDPG, which should fail", _with(centralized_critic=False)),
 ]
 
 

@@ -52,6 +52,16 @@ _BY_ENVIRONMENT = {
         "sac": _tuned(10_000, _SMALL_REPLAY),
         "td3": _tuned(10_000, _SMALL_REPLAY),
         "ddpg": _tuned(10_000, _SMALL_REPLAY),
+        "dpg": _tuned(
+            1_000_000,
+            n_envs=64,
+            buffer_size=64,
+            batch_size=64,
+            gamma=0.95,
+            action_noise=0.6,
+            policy_delay=4,
+            learning_rate=_decaying(1e-3),
+        ),
         "d4pg": _tuned(8_000, _SMALL_REPLAY),
     },
     "MountainCar-v0": {"ppo": _tuned(1_000_000, n_envs=16, n_steps=16, n_epochs=4, gae_lambda=0.98)},
@@ -64,7 +74,7 @@ _BY_ENVIRONMENT = {
     "CliffWalking-v1": {"ppo": _tuned(300_000, _TOY_TEXT)},
     # Without masks, so that queries need none either. They are still obeyed if given.
     "Taxi-v4": {"ppo": _tuned(1_000_000, _TOY_TEXT, n_envs=16, batch_size=512, action_masking=False)},
-    "mpe/simple_speaker_listener-v4": {"maddpg": _tuned(40_000)},
+    "mpe/simple_speaker_listener-v4": {"maddpg": _tuned(60_000)},
     "pgengine/ShortCorridor-v0": {
         "reinforce": _tuned(4_000_000, _CORRIDOR, baseline="mean"),
         "reinforce_baseline": _tuned(4_000_000, _CORRIDOR, critic_learning_rate=0.03),

@@ -43,8 +43,9 @@ class Algorithm(Resource):
     hyperparameters: dict[str, Any]
     """Their JSON Schema, with the defaults that hold where no preset does."""
     observation_spaces: list[str]
-    """The kinds of space that it takes, alone or inside a tuple or dict; but sac's and acer's discrete action stands alone."""
+    """The kinds of space that it takes, alone or inside a tuple or dict."""
     action_spaces: list[str]
+    """Likewise, except that where `multi_discrete` is missing, a discrete action must stand alone."""
     supports: list[str]
     """Of `masks`, `images`, `frame_stack`, `recurrent`, `agents` and `mixed_actions` (discrete with continuous)."""
     presets: list[Preset]

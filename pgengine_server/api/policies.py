@@ -28,7 +28,7 @@ class Policy(Checkpoint):
     action_space: Space
     network: Architecture | Team
     frames: int
-    """How many of the latest observations it sees. Above 1, or if the network has a recurrence, queries pass `state`."""
+    """How many of the latest observations it sees. Above 1, or with a recurrent network, queries pass `state`."""
     masked: bool
     """Whether it was trained with action masks, so that its queries should have them too."""
     deterministic: bool
