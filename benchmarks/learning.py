@@ -42,7 +42,7 @@ ROWS = [
         3,
         3,
         "CNN",
-        _with(20_000, n_envs=8, n_steps=64, batch_size=128, n_epochs=4, learning_rate=0.001),
+        _with(40_000, n_envs=8, n_steps=64, batch_size=128, n_epochs=4, learning_rate=0.001),
     ),
     Row("BlindCartPole-v0", "ppo", 475, 3, 3, "GRU", _with(150_000, **_BLIND, recurrent="gru", recurrent_size=32)),
     Row("BlindCartPole-v0", "ppo", 475, 3, 3, "two frames", _with(150_000, **_BLIND, n_stack=2)),

@@ -46,9 +46,18 @@ class TD3Hyperparameters(DDPGHyperparameters):
     pass
 
 
-# No replay and no target networks: each step of 32 environments is learnt from as it comes, and forgotten.
+# No replay and no target networks: each step of 64 environments is learnt from as it comes, and forgotten. The critic
+# then knows only the present policy, so it must learn faster than that changes.
 @with_defaults(
-    n_envs=32, buffer_size=32, batch_size=32, tau=1.0, learning_starts=0, action_noise=0.3, net_arch=(64, 64), gamma=0.9
+    n_envs=64,
+    buffer_size=64,
+    batch_size=64,
+    tau=1.0,
+    learning_starts=0,
+    policy_delay=4,
+    action_noise=0.6,
+    net_arch=(64, 64),
+    gamma=0.95,
 )
 class DPGHyperparameters(DDPGHyperparameters):
     pass

@@ -51,10 +51,12 @@ class OffPAC(Stochastic[OffPACHyperparameters]):
 
     @classmethod
     def misfit(cls, observation_space: Space, action_space: Space) -> str | None:
-        _, low, high = action_space.columns
-        if not np.isfinite(high - low).all():
-            return "off_pac acts uniformly at random, so it needs actions with finite bounds"
-        return super().misfit(observation_space, action_space)
+        # A uniform choice covers all that a softmax can do, which it would not for a Gaussian.
+        return (
+            "off_pac needs discrete actions"
+            if not action_space.columns.choices.all()
+            else super().misfit(observation_space, action_space)
+        )
 
     @classmethod
     def check(cls, hp: OffPACHyperparameters, task: Task) -> None:

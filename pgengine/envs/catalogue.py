@@ -1,8 +1,9 @@
 """Looks registered environments up, describes them, and builds them."""
 
 import importlib
+import sys
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -178,4 +179,8 @@ def _placeholder(registration: EnvSpec) -> bool:
 
 
 def _make(spec: EnvironmentSpec, limit: int | None) -> gymnasium.Env[Any, Any]:
-    return gymnasium.make(_registration(spec.id), max_episode_steps=limit, disable_env_checker=True, **spec.kwargs)
+    registration = _registration(spec.id)
+    if "mujoco" in str(registration.entry_point) or "mujoco" in sys.modules:  # it is slow to import, and optional
+        with suppress(ImportError):  # or its warnings go to a MUJOCO_LOG.TXT in the user's folder
+            importlib.import_module("mujoco").set_mju_user_warning(lambda text: print(text, file=sys.stderr))
+    return gymnasium.make(registration, max_episode_steps=limit, disable_env_checker=True, **spec.kwargs)

@@ -1,12 +1,16 @@
 """The convolutional and recurrent parts of a network, which only torch runs."""
 
 import math
+import warnings
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pgengine.networks.architecture import Architecture, Recurrence
+
+# cuDNN wants its own layout of the weights. Copying so few costs less than giving up the one flat array.
+warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
 
 
 def convolve(architecture: Architecture, weights: dict[str, Tensor], x: Tensor) -> Tensor:

@@ -13,7 +13,6 @@ import orjson
 
 from pgengine.envs import catalogue
 from pgengine.errors import InvalidInput
-from pgengine_server import mujoco_log
 
 
 def main() -> None:
@@ -36,7 +35,6 @@ def main() -> None:
     report(catalogue.environment_ids())
     for spec in task["specs"]:
         faulthandler.dump_traceback_later(task["seconds"], exit=True)
-        mujoco_log.redirect(spec["id"])
         try:
             report({"info": catalogue.describe(catalogue.EnvironmentSpec.model_validate(spec)).model_dump(mode="json")})
         except InvalidInput as error:

@@ -22,7 +22,6 @@ from pgengine.errors import Diverged, InvalidFile, InvalidInput
 from pgengine.jobs import KINDS
 from pgengine.policy import Policy
 from pgengine.run import Run
-from pgengine_server import mujoco_log
 from pgengine_server.worker import messages
 
 _ADVANCE_SECONDS = 0.1
@@ -92,8 +91,6 @@ class Outbox:
 def _start(job: messages.Message) -> Run:
     import_modules(job.fields["modules"])
     kind, spec = KINDS[job.fields["kind"]], job.fields["spec"]
-    if spec["environment"]:
-        mujoco_log.redirect(spec["environment"]["id"])
     files = {name: job.blobs.pop(0) for name in job.fields["files"]}
     policy = Policy.from_bytes(files.pop("policy")) if "policy" in files else None
     dataset = Dataset.from_bytes(files.pop("dataset")) if "dataset" in files else None

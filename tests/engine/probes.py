@@ -22,7 +22,7 @@ _ON_POLICY = {"n_envs": 2, "n_steps": 32, "net_arch": [16], "learning_rate": 0.0
 _A2C = _ON_POLICY | {"n_steps": 8, "optimizer": "adam"}
 _EPISODIC = {"n_envs": 16, "n_steps": 2, "net_arch": [16], "learning_rate": 0.01}
 _REPLAY = {"net_arch": [32], "batch_size": 32, "learning_rate": 0.005, "learning_starts": 64, "tau": 0.1}
-_NOISY = _REPLAY | {"action_noise": 0.3, "activation_fn": "tanh", "net_arch": [16, 16]}
+_NOISY = _REPLAY | {"action_noise": 0.3, "net_arch": [32, 32]}
 _TUNED = {
     "a2c": _A2C,
     "a3c": _A2C | {"n_actors": 2},
@@ -37,14 +37,7 @@ _TUNED = {
     "sac": _REPLAY,
     "ddpg": _NOISY,
     "td3": _NOISY,
-    "dpg": {
-        "net_arch": [16, 16],
-        "activation_fn": "tanh",
-        "n_envs": 8,
-        "batch_size": 8,
-        "buffer_size": 8,
-        "learning_rate": 0.005,
-    },
+    "dpg": {"net_arch": [32, 32], "n_envs": 16, "batch_size": 16, "buffer_size": 16, "learning_rate": 0.005},
     "d4pg": _NOISY | {"n_envs": 2, "gradient_steps": 1},
     "maddpg": _NOISY | {"train_freq": 1},
     "reinforce": _EPISODIC,

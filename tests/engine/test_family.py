@@ -43,7 +43,9 @@ def flat(named):
 
 @pytest.mark.parametrize("algorithm", ["dpg", "ddpg", "td3"])
 def test_dpg_ddpg_td3(where, algorithm):
-    learner, rollout = collected(algorithm, BOX, train_freq=30, batch_size=20, **where)
+    learner, rollout = collected(
+        algorithm, BOX, train_freq=30, batch_size=20, policy_delay=1 + (algorithm == "td3"), **where
+    )
     hp, (batch, inputs, next_inputs, outcomes) = learner.hp, replayed(learner, rollout)
     w, q, mu_target, q_target = (
         leaves(each.state_dict()) for each in (learner.actor, learner.critics, learner.target_actor, learner.targets)
@@ -174,7 +176,6 @@ def test_maddpg(where, centralized):
             train_freq=30,
             batch_size=20,
             centralized_critic=centralized,
-            activation_fn="relu",
             **PLAIN,
             **where,
         )

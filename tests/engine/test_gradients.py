@@ -27,10 +27,7 @@ def collected(algorithm, actions, **hyperparameters):
         lambda rng: rng.standard_normal(3, np.float32),
         length=5,
     )
-    relu = {"activation_fn": "relu"} if algorithm in ("dpg", "ddpg", "td3", "d4pg") else {}
-    trainer = Trainer(
-        quick_spec({"id": environment, "max_episode_steps": 9}, algorithm, **PLAIN | relu | hyperparameters)
-    )
+    trainer = Trainer(quick_spec({"id": environment, "max_episode_steps": 9}, algorithm, **PLAIN | hyperparameters))
     return trainer.algorithm, trainer.collector.collect(SAMPLE)
 
 

@@ -15,7 +15,7 @@ from pgengine.kernels.distributions import GREEDY, SAMPLE
 from pgengine.policy import Policy
 from pgengine.query import Query, answer
 from pgengine.trainer import Trainer
-from tests.engine.probes import QUICK, UNIT, Probe, finish, fitting, probe, quick_spec, register, team, trained
+from tests.engine.probes import QUICK, UNIT, Probe, finish, fits, fitting, probe, quick_spec, register, team, trained
 from tests.engine.reference import assert_close, gradients, leaves, network
 from tests.engine.test_resume import assert_resumes_exactly
 
@@ -125,7 +125,7 @@ def test_stacked_bytes_are_scaled_once_and_convolved_as_channels(where):
 
 @pytest.mark.parametrize("algorithm", supporting("images"))
 def test_images_and_frames_train_resume_and_serve(algorithm):
-    actions = UNIT if algorithm != "acer" else PAIR
+    actions = UNIT if fits(algorithm, UNIT) else PAIR
     small = (
         {"buffer_size": 64, "learning_starts": 56, "train_freq": 4, "n_envs": 1} if "tau" in QUICK[algorithm] else {}
     )
