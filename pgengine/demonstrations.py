@@ -39,12 +39,13 @@ class DemonstrationCollector(Stateful):
     restored_exactly = True
 
     def __init__(self, rows: Demonstrations, policy: Policy, size: int, stream: Stream) -> None:
+        rows = rows._replace(observations=policy.layout.begin(rows.observations))  # a dataset has no masks
         self.table, self.policy, self.size, self.stream, self.steps = np.hstack(rows), policy, size, stream, 0
         policy.encoder.observe(rows.observations)
 
     def collect(self, mode: int) -> tuple[Matrix, Matrix]:
         """Features, and actions as the distribution would have drawn them."""
-        places, width = np.empty(self.size, np.int64), self.policy.info.observation_space.width
+        places, width = np.empty(self.size, np.int64), self.policy.layout.width
         integers(self.stream, len(self.table), places)
         batch = self.table.take(places, axis=0)
         self.steps += self.size

@@ -1,15 +1,13 @@
 """A policy's distribution over one action space."""
 
 import copy
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pgengine.errors import InvalidInput
 from pgengine.kernels import distributions, encoding
 from pgengine.kernels.compile import Matrix, Matrix64, Stream, Vector, View64
-from pgengine.spaces import MultiBinary, Space
+from pgengine.spaces import Space
 
 Squash = Literal["none", "sample", "mean"]
 _SQUASHES = {"none": distributions.NO_SQUASH, "sample": distributions.SQUASH_SAMPLE, "mean": distributions.SQUASH_MEAN}
@@ -21,12 +19,6 @@ def softmax(logits: Matrix) -> tuple[Matrix, Matrix]:
     weights = np.exp(shifted)
     totals = weights.sum(axis=1, keepdims=True)
     return weights / totals, shifted - np.log(totals)
-
-
-def flat_mask(mask: Any) -> NDArray[Any]:
-    """One entry for each discrete option, from an array or from Gymnasium's tuple of one for each choice."""
-    parts = mask if isinstance(mask, tuple | list) else [mask]
-    return np.concatenate([np.ravel(part) for part in parts if part is not None])
 
 
 class Sample(NamedTuple):
@@ -76,17 +68,6 @@ class Distribution:
         drawn = Sample(np.empty((n, self.width), np.float32), np.empty(n, np.float32), np.empty_like(outputs))
         distributions.sample(self.choices, self.squash, mode, outputs, stream, *drawn)
         return drawn
-
-    def mask_bias(self, mask: Any, batch: int | None) -> Matrix64:
-        """A query's action mask, checked, as what to add to the logits."""
-        if not self.logits:
-            raise InvalidInput.of("action_mask", "this policy's actions are continuous, so there is nothing to mask")
-        shape = (self.logits,) if batch is None else (batch, self.logits)
-        allowed = MultiBinary(shape=shape).parse([mask], "action_mask").reshape(-1, self.logits)
-        counts = np.add.reduceat(allowed, np.cumsum(self.choices) - self.choices, axis=1)
-        if len(empty := np.flatnonzero((counts == 0).any(axis=1))):
-            raise InvalidInput.of("action_mask" if batch is None else f"action_mask.{empty[0]}", "allows no action")
-        return np.where(allowed, 0.0, -np.inf)
 
     def controls(self, actions: Matrix) -> Matrix64:
         """Drawn actions as rows of the action space: in its units, and inside its bounds."""

@@ -11,7 +11,8 @@ from pgengine.datasets.recording import Recording, RecordRequest, RecordSpec, re
 from pgengine.demonstrations import FEWEST_ROWS_TO_HOLD_OUT
 from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
 from pgengine.errors import InvalidInput
-from pgengine.policy import Policy, PolicyInfo
+from pgengine.policy import Policy
+from pgengine.policy_info import PolicyInfo
 from pgengine.run import Run
 from pgengine.spec import TrainRequest, TrainSpec, parse_request, resolve
 from pgengine.trainer import Trainer

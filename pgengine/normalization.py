@@ -51,9 +51,10 @@ class RewardScaler(Stateful):
 
     saved = ("running", "totals")
 
-    def __init__(self, enabled: bool, gamma: float, n_envs: int) -> None:
-        self.enabled, self.gamma = enabled, gamma
-        self.running, self.totals = np.zeros(n_envs), np.zeros(2)
+    def __init__(self, enabled: bool, gamma: float, n_envs: int, largest: float = math.inf) -> None:
+        """The scale is smaller where that is needed to keep every such sum so far within `largest`."""
+        self.enabled, self.gamma, self.largest = enabled, gamma, largest
+        self.running, self.totals = np.zeros(n_envs), np.zeros(3)
 
     def observe(self, rollout: Rollout) -> float:
         """Takes a rollout into account, and returns what to multiply rewards by."""
@@ -61,5 +62,5 @@ class RewardScaler(Stateful):
             return 1.0
         ends = rollout.terminated, rollout.truncated
         estimators.observe_returns(rollout.rewards, *ends, self.gamma, self.running, self.totals)
-        count, squares = self.totals.tolist()
-        return math.sqrt(count / squares) if squares else 1.0
+        count, squares, peak = self.totals.tolist()
+        return min(math.sqrt(count / squares), self.largest / peak) if squares else 1.0

@@ -7,53 +7,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from pgengine import archive
-from pgengine.distribution import Distribution, Squash, flat_mask
+from pgengine.distribution import Distribution
 from pgengine.errors import InvalidFile, InvalidInput
 from pgengine.kernels.compile import Matrix, Matrix64, Stream, Vector, Vector64, View
 from pgengine.kernels.distributions import GREEDY, SAMPLE
 from pgengine.kernels.random import new_stream
-from pgengine.layout import Layout, feature_count, images
-from pgengine.networks.architecture import Architecture, Team, parts
+from pgengine.masks import mask_bias
+from pgengine.networks.architecture import parts
 from pgengine.networks.backends import backend_for
 from pgengine.networks.composed import Masked
 from pgengine.networks.interface import Actor
 from pgengine.networks.weights import Weights
 from pgengine.normalization import ObservationEncoder
-from pgengine.spaces import Space
+from pgengine.policy_info import PolicyInfo, check_consistent
 from pgengine.state import State, Stateful
-from pgengine.validation import Model, validate
+from pgengine.validation import validate
 
 if TYPE_CHECKING:
     from pgengine.networks.on_torch import TorchNetwork
-
-
-class PolicyInfo(Model):
-    algorithm: str
-    environment: str | None
-    step: NonNegativeInt = 0
-    observation_space: Space
-    action_space: Space
-    network: Architecture | Team
-    frames: PositiveInt = 1
-    """How many of the latest observations it sees at once."""
-    masked: bool = False
-    """Whether it was trained with action masks, so that its queries should have them too."""
-    clip_obs: PositiveFloat | None
-    """The limit on standardised observations; null if they are not standardised."""
-    squash: Squash
-    """What a tanh keeps within the bounds: a continuous action's sample, or its mean. The rest is clipped."""
-    deterministic: bool = True
-    """Whether a query that does not say gets the greedy action: true if that scored at least as well as sampling."""
-
-    @property
-    def layout(self) -> Layout:
-        recurrence = parts(self.network)[0].recurrence
-        return Layout(
-            self.observation_space, self.action_space, self.frames, recurrence.memory if recurrence else 0, self.masked
-        )
 
 
 class Decision(NamedTuple):
@@ -92,7 +65,7 @@ class Policy(Stateful):
         ) -> Any:
             nonlocal state
             rows = self.info.observation_space.parse([observation], "observation")
-            bias = None if action_mask is None else self.distribution.mask_bias(flat_mask(action_mask), None)
+            bias = self.mask_bias(None if action_mask is None else [action_mask])
             drawn = self.decide(
                 rows, self.info.deterministic if deterministic is None else deterministic, seed, bias, [state]
             )
@@ -122,6 +95,15 @@ class Policy(Stateful):
         if not math.isfinite(sum(drawn.log_probs.tolist()) + sum(drawn.actions.ravel().tolist())):
             raise InvalidInput.of("observation", "too large for this policy: its outputs overflow")
         return Decision(*drawn, self.layout.hand_on(rows, memory) if self.remembers else None)
+
+    def mask_bias(self, masks: list[Any] | None) -> Matrix64 | None:
+        if masks is None and self.info.masked:
+            message = "required: this policy was trained with masks, and never learnt to avoid a forbidden action"
+            raise InvalidInput.of("action_mask", message)
+        if masks is None:
+            return None
+        # Infinite, so that no logit, however large, outweighs a mask.
+        return np.where(mask_bias(self.info.action_space, masks, "action_mask"), -np.inf, 0.0)
 
     def outputs(self, features: Matrix) -> tuple[Matrix, Matrix | None]:
         """For one step of each row's episode, with the recurrent memory after it."""
@@ -154,7 +136,7 @@ class Policy(Stateful):
         header, arrays = archive.unpack("policy", data)
         try:
             info = validate(PolicyInfo, header)
-            _check_consistent(info, arrays)
+            check_consistent(info, arrays)
         except (ValueError, OverflowError) as error:
             raise InvalidFile(f"the policy file does not hold a valid policy: {error}") from None
         return cls._assemble(info, arrays)
@@ -169,35 +151,3 @@ class Policy(Stateful):
         policy.weights.load_state_dict(arrays)
         policy.load_state_dict(arrays)
         return policy
-
-
-def _check_consistent(info: PolicyInfo, arrays: State) -> None:
-    """Anyone can recompute a checksum, and kernels check no bounds: every size must agree with every other."""
-    network = info.network
-    shapes = {name: array.shape for name, array in arrays.items()}
-    columns = shapes.pop("encoder.moments", None)
-    if shapes != {f"actor.{name}": slot.shape for name, slot in network.slots.items()}:
-        raise ValueError("its weights do not have the shapes of its network")
-    observations, actions, members = info.observation_space, info.action_space, parts(network)
-    # The widths come first, as they bound what the other checks allocate.
-    fits = (
-        columns is not None
-        and observations.width * info.frames <= math.prod(columns[:1])
-        and actions.width <= sum(part.outputs for part in members)
-        and columns == (info.layout.width, 4)
-        and info.layout.seen == sum(part.inputs for part in members)
-        and Distribution(actions).outputs == sum(part.outputs + part.constants for part in members)
-        and (not info.masked or info.layout.masks > 0)
-        and (network.dense or (len(members) == 1 and _images_fit(members[0], info)))
-        and (len(members) == 1 or all(part.outputs == part.constants for part in members))
-    )
-    if not fits:
-        raise ValueError("its network does not fit its spaces")
-    if not all(np.isfinite(array).all() for array in arrays.values()):
-        raise ValueError("it holds NaN or infinity")
-
-
-def _images_fit(network: Architecture, info: PolicyInfo) -> bool:
-    found = tuple(image for *_, image in images(info.observation_space))
-    expected = found, info.frames, feature_count(info.observation_space)
-    return not network.images or (network.images, network.frames, network.frame_features) == expected

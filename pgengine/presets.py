@@ -7,12 +7,26 @@ class Preset(NamedTuple):
     total_steps: int
     hyperparameters: dict[str, Any]
 
+    def beyond_tables(self) -> "Preset":
+        """A table's step sizes would wreck a network, or a policy that is already good. Keeps what defines the task."""
+        if self.hyperparameters.get("net_arch") != "tabular":
+            return self
+        kept = ("gamma", "objective", "policy_averaging", "action_masking")
+        return self._replace(
+            hyperparameters={name: value for name, value in self.hyperparameters.items() if name in kept}
+        )
+
 
 def _tuned(total_steps: int, *shared: dict[str, Any], **hyperparameters: Any) -> Preset:
     return Preset(total_steps, {name: value for part in (*shared, hyperparameters) for name, value in part.items()})
 
 
 def _decaying(start: float) -> dict[str, Any]:
+    """Not to 0, or a job that is resumed with more steps would learn nothing."""
+    return {"type": "linear", "start": start, "end": round(start / 10, 12)}
+
+
+def _fading(start: float) -> dict[str, Any]:
     return {"type": "linear", "start": start, "end": 0.0}
 
 
@@ -27,7 +41,7 @@ _GAME = _TABLE | {"gamma": 0, "n_envs": 1, "n_steps": 32, "learning_rate": 0.03,
 _GAME |= {"policy_averaging": True, "optimizer": "adam"}
 _QUEUE = {"net_arch": "tabular", "objective": "average_reward", "gae_lambda": 0.5, "learning_rate": _decaying(0.03)}
 # Raw advantages under a fading entropy bonus: soft policy iteration, which tries every action for long enough.
-_TOY_TEXT = _TABLE | _SMALL_PPO | {"n_epochs": 4, "gae_lambda": 0, "learning_rate": 0.1, "ent_coef": _decaying(1)}
+_TOY_TEXT = _TABLE | _SMALL_PPO | {"n_epochs": 4, "gae_lambda": 0, "learning_rate": 0.1, "ent_coef": _fading(1)}
 
 _BY_ENVIRONMENT = {
     "CartPole-v1": {
@@ -59,7 +73,7 @@ _BY_ENVIRONMENT = {
     "MountainCarContinuous-v0": {"ppo": _tuned(200_000, _SMALL_PPO, gamma=0.999, log_std_init=0.0)},
     "FrozenLake-v1": {
         "ppo": _tuned(
-            500_000, _TOY_TEXT, n_steps=256, gae_lambda=0.3, learning_rate=_decaying(0.03), ent_coef=_decaying(0.005)
+            500_000, _TOY_TEXT, n_steps=256, gae_lambda=0.3, learning_rate=_decaying(0.03), ent_coef=_fading(0.005)
         )
     },
     "CliffWalking-v1": {"ppo": _tuned(300_000, _TOY_TEXT)},

@@ -29,7 +29,7 @@ class Query(Model):
     """True for the likeliest action, false to sample; by default, whichever scored better."""
     seed: Seed | None = None
     """Makes sampling repeatable."""
-    action_mask: list[Any] | None = None
+    action_mask: list[Any] | dict[str, Any] | None = None
     """For discrete actions: 1 or true for each allowed option, 0 or false for the rest. A batch has one mask a row."""
     state: str | list[str | None] | None = None
     """For a recurrent or frame-stacking policy: the `state` of the episode's last answer, or nothing at its start.
@@ -56,7 +56,10 @@ def answer(policy: Policy, query: Query) -> Answer:
     if (batch is None) == (query.observation is None):
         raise InvalidInput.of("observation", "give either observation or observations")
     rows = _parse(policy, info.observation_space, query) if query.agent is None else _parse_agents(policy, query)
-    bias = None if query.action_mask is None else distribution.mask_bias(query.action_mask, batch)
+    masks = query.action_mask if batch or query.action_mask is None else [query.action_mask]
+    if masks is not None and (not isinstance(masks, list) or len(masks) != len(rows)):
+        raise InvalidInput.of("action_mask", f"expected a list of {len(rows)} masks, one for each observation")
+    bias = policy.mask_bias(masks)
     states = () if query.state is None else _parse_states(policy, query.state, batch)
     deterministic = info.deterministic if query.deterministic is None else query.deterministic
 

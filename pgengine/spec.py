@@ -13,7 +13,7 @@ from pgengine.algorithms.hyperparameters import Hyperparameters
 from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
 from pgengine.errors import InvalidInput, Problem
 from pgengine.layout import images
-from pgengine.policy import PolicyInfo
+from pgengine.policy_info import PolicyInfo
 from pgengine.presets import preset
 from pgengine.request import Request, check_memory
 from pgengine.schedule import Linear
@@ -131,7 +131,7 @@ def resolve(
             source.observation_space,
             source.action_space,
             source.max_episode_steps,
-            source.has_masks and not algorithm.imitates,
+            source.has_masks,
         )
     else:
         task = Task(None, *source, None)
@@ -141,8 +141,14 @@ def resolve(
 
     tuned = preset(task.environment, request.algorithm)
     total_steps = request.total_steps or tuned.total_steps
-    underlying = tuned.hyperparameters | (warm_start.inherited(start) if start else {})
-    hp = _complete(algorithm, underlying, request.hyperparameters, total_steps)
+    given = request.hyperparameters
+    other_network = "net_arch" in given.model_fields_set and given.net_arch != "tabular"
+    if start or other_network or given.n_stack > 1 or given.recurrent:
+        tuned = tuned.beyond_tables()
+    underlying = tuned.hyperparameters
+    if start:
+        underlying = underlying | warm_start.inherited(start, validate(algorithm.Hyperparameters, underlying))
+    hp = _complete(algorithm, underlying, given, total_steps)
     task = task._replace(time_limit=task.time_limit or hp.maximised.horizon)
     _check_support(algorithm, hp, task)
     algorithm.check(hp, task)
@@ -151,7 +157,8 @@ def resolve(
     memory, plan = Counter(algorithm.memory(hp, task)), algorithm.plan(hp, task)
     if isinstance(source, EnvironmentInfo) and not source.compiled:
         memory["n_envs"] += 2 * plan.n_envs * (plan.actors or 1) * _BYTES_PER_ENV
-    check_memory({f"hyperparameters.{name}": size for name, size in memory.items()}, max_memory_bytes)
+    evaluation = {"n_eval_episodes": 100 * request.n_eval_episodes * hp.layout(task).features}
+    check_memory({f"hyperparameters.{name}": size for name, size in memory.items()} | evaluation, max_memory_bytes)
 
     return TrainSpec(
         environment=request.environment,

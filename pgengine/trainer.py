@@ -4,7 +4,7 @@ import math
 import time
 
 import numpy as np
-import psutil
+from numba.core.config import NUMBA_DEFAULT_NUM_THREADS  # the cores that this process may run on
 
 from pgengine import warm_start
 from pgengine.actors import ActorPool
@@ -41,7 +41,11 @@ class Trainer(Run):
         self.spec, self.total_steps, kind = spec, spec.total_steps, ALGORITHMS[spec.algorithm]
         hp = kind.Hyperparameters.model_validate(spec.hyperparameters)
         task = spec.task
-        self.algorithm, plan, cores = kind(hp, task, spec.seed), kind.plan(hp, task), hp.cores or _available_cores()
+        self.algorithm, plan, cores = (
+            kind(hp, task, spec.seed),
+            kind.plan(hp, task),
+            hp.cores or NUMBA_DEFAULT_NUM_THREADS,
+        )
         policy, self.backend, self.best_score = self.algorithm.policy, self.algorithm.backend.name, -math.inf
         if start:
             warm_start.adopt(policy, start)
@@ -90,6 +94,8 @@ class Trainer(Run):
 
     def _iterate(self, points: list[Point]) -> Checkpoint | None:
         spec, before = self.spec, self.collector.steps
+        if spec.init_from and self.best_score == -math.inf:
+            return self._evaluate()  # so that the job's policy is never worse than the one that it started from
         experience, steps = self.algorithm.collect(self.collector), self.collector.steps
         done = steps >= spec.total_steps
         log = done or steps // spec.log_freq > before // spec.log_freq
@@ -124,14 +130,6 @@ class Trainer(Run):
             raise Diverged("observations' variance")
         if not math.isfinite(policy.weights.backend.norm(policy.weights.parameters)):
             raise Diverged("norm of the weights")
-
-
-def _available_cores() -> int:
-    return (
-        len(psutil.Process().cpu_affinity() or ())
-        if hasattr(psutil.Process, "cpu_affinity")
-        else psutil.cpu_count() or 1
-    )
 
 
 def _curves(checkpoint: Checkpoint) -> dict[str, float]:

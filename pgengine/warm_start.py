@@ -7,16 +7,20 @@ import numpy as np
 from pgengine.algorithms.hyperparameters import Hyperparameters
 from pgengine.errors import InvalidInput
 from pgengine.networks.architecture import Architecture, Team, parts
-from pgengine.policy import Policy, PolicyInfo
+from pgengine.policy import Policy
+from pgengine.policy_info import PolicyInfo
 from pgengine.spaces import Space
 from pgengine.task import Task
 
 
-def inherited(start: PolicyInfo) -> dict[str, Any]:
-    """The hyperparameters that a policy's weights depend on. They override the preset's."""
+def inherited(start: PolicyInfo, usual: Hyperparameters) -> dict[str, Any]:
+    """The hyperparameters that a policy's weights depend on. They override the preset's, but for its critic."""
     network = parts(start.network)[0]
-    shape = {"net_arch": network.hidden if network.bias else "tabular", "activation_fn": network.activation}
+    critic = usual.dense("vf", 1, 1).hidden
+    widths = network.hidden if network.hidden == critic else {"pi": network.hidden, "vf": critic}
+    shape = {"net_arch": widths if network.bias else "tabular", "activation_fn": network.activation}
     inputs = {"norm_obs": start.clip_obs is not None, "n_stack": start.frames, "cnn": bool(network.images)}
+    inputs |= {"action_masking": True} if start.masked else {}
     cell = (
         {"recurrent": network.recurrence.cell, "recurrent_size": network.recurrence.size} if network.recurrence else {}
     )

@@ -15,9 +15,10 @@ from pgengine.kernels.random import new_stream
 from pgengine.networks.architecture import Architecture, Team, parts
 from pgengine.networks.backends import backend_for
 from pgengine.networks.weights import Weights
-from pgengine.policy import Policy, PolicyInfo
+from pgengine.policy import Policy
+from pgengine.policy_info import PolicyInfo
 from pgengine.seeding import Purpose
-from pgengine.spaces import Space
+from pgengine.spaces import Agents, Space
 from pgengine.state import State, Stateful, prefixed
 from pgengine.task import Task
 
@@ -51,7 +52,9 @@ class Algorithm(Stateful, ABC, Generic[H]):
     def misfit(cls, observation_space: Space, action_space: Space) -> str | None:
         """Why the algorithm cannot work with these spaces, if it cannot."""
         return (
-            f"{cls.id} needs a single agent" if action_space.type == "agents" and "agents" not in cls.supports else None
+            f"{cls.id} needs a single agent"
+            if isinstance(action_space, Agents) and "agents" not in cls.supports
+            else None
         )
 
     @classmethod

@@ -13,6 +13,7 @@ from pgengine.errors import InvalidInput
 from pgengine.kernels.compile import Matrix, Vector
 from pgengine.kernels.estimators import project
 from pgengine.networks.architecture import Architecture
+from pgengine.normalization import RewardScaler
 from pgengine.replay import Priorities, Transitions
 from pgengine.schedule import Schedule, value_at
 from pgengine.task import Task
@@ -40,11 +41,12 @@ class D4PG(Deterministic[D4PGHyperparameters]):
     title = "Distributed distributional DDPG"
     Hyperparameters = D4PGHyperparameters
     saved = ("priorities",)
-    scales_returns = True
 
     def __init__(self, hp: D4PGHyperparameters, task: Task, seed: int) -> None:
         super().__init__(hp, task, seed)
         self.priorities, self.critic = Priorities(self.replay, hp.priority_alpha), self.critics.networks["critic"]
+        # Returns of size 1, and none beyond the atoms, where a rare large reward would lose its size.
+        self.reward_scaler = RewardScaler(hp.norm_reward, hp.gamma, hp.n_envs, 0.75 * max(-hp.v_min, hp.v_max))
         self.atoms = np.linspace(hp.v_min, hp.v_max, hp.n_atoms, dtype=np.float32)
 
     @classmethod

@@ -95,18 +95,19 @@ class Deterministic(OffPolicy[H]):
         batch.next_inputs[:, self.features :] = self.act(self.target_actor.actor.predict(batch.next_inputs))
         losses = self.critic_gradient(batch, reward_scale)
         self.critic_optimizer.step(rate)
-        metrics = {"critic_loss": float(np.mean(losses))} if report else {}
-        if self.critic_optimizer.count % self.hp.policy_delay == 0:
-            outputs = self.policy.actor.forward(batch.inputs)
-            actions, d_outputs = self.act(outputs), np.zeros_like(outputs)
-            q, d_actions = self.action_gradient(batch.inputs, actions)
+        due = self.critic_optimizer.count % self.hp.policy_delay == 0
+        if not (due or report):
+            return {}
+        outputs = self.policy.actor.forward(batch.inputs)
+        actions, d_outputs = self.act(outputs), np.zeros_like(outputs)
+        q, d_actions = self.action_gradient(batch.inputs, actions)
+        if due:
             d_outputs[:, : self.width] = d_actions * (1 - actions * actions) if self.bounded else d_actions
             self.policy.actor.backward(d_outputs)
             self.actor_optimizer.step(rate)
             self.backend.blend(self.targets.parameters, self.critics.parameters, self.hp.tau)
             self.backend.blend(self.target_actor.parameters, self.actor.parameters, self.hp.tau)
-            metrics |= {"actor_loss": -q.mean()} if report else {}
-        return metrics
+        return {"critic_loss": float(np.mean(losses)), "actor_loss": -q.mean()} if report else {}
 
     def act(self, outputs: Matrix) -> Matrix:
         return np.tanh(outputs[:, : self.width]) if self.bounded else outputs[:, : self.width]

@@ -49,6 +49,7 @@ class FiniteDifference(Stochastic[FiniteDifferenceHyperparameters]):
 
     def __init__(self, hp: FiniteDifferenceHyperparameters, task: Task, seed: int) -> None:
         super().__init__(hp, task, seed)
+        self.optimizer.epsilon = 1e-15  # scores are not scaled, so a gradient of any size must count
         free = self.architectures["actor"].places(constants=not hp.deterministic)
         self.perturber = Perturber(self.policy, hp.maximised, GREEDY if hp.deterministic else SAMPLE, free)
         self.by_coordinate = hp.directions == "coordinates" or (

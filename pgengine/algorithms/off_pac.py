@@ -26,13 +26,13 @@ from pgengine.task import Task
 _STEPS_AT_ONCE = 32  # the behaviour does not depend on what is learnt, so collecting ahead changes nothing
 
 
-@with_defaults(net_arch="linear", optimizer="sgd", learning_rate=0.01)
+@with_defaults(net_arch="linear", optimizer="sgd", learning_rate=0.02)
 class OffPACHyperparameters(ActorHyperparameters, RewardHyperparameters):
     gae_lambda: Fraction = 0.0
     """λ, the decay of both eligibility traces."""
-    critic_learning_rate: Schedule = 0.03
-    """The step size of v."""
-    correction_learning_rate: Schedule = 0.001
+    critic_learning_rate: Schedule = 0.06
+    """The step size of v. As in the paper, all three are divided by the number of active features."""
+    correction_learning_rate: Schedule = 0.002
     """The step size of GTD's second weights, which keep v from diverging off-policy."""
 
 
@@ -47,6 +47,7 @@ class OffPAC(Stochastic[OffPACHyperparameters]):
         self.critic_weights, self.critic_optimizer = self._optimised("critic")
         self.critic, self.actor_trace = self.critic_weights.networks["critic"], Alongside(self.weights)
         self.critic_trace, self.correction = Alongside(self.critic_weights), Alongside(self.critic_weights)
+        self._active = self.policy.layout.stacked + (hp.net_arch != "tabular")  # a bias is one too
         self.reward_scaler, self._one = RewardScaler(hp.norm_reward, 0.0, 1), np.ones((1, 1), np.float32)
 
     @classmethod
@@ -82,7 +83,8 @@ class OffPAC(Stochastic[OffPACHyperparameters]):
             self.policy.encoder.encode(r.next_observations),
         )
         rate, critic_rate, correction_rate = (
-            value_at(each, steps) for each in (hp.learning_rate, hp.critic_learning_rate, hp.correction_learning_rate)
+            value_at(each, steps) / self._active
+            for each in (hp.learning_rate, hp.critic_learning_rate, hp.correction_learning_rate)
         )
         squares, decay, w = 0.0, hp.gamma * hp.gae_lambda, self.correction.values
         for t in range(len(r.rewards)):

@@ -7,6 +7,7 @@ from pgengine.algorithms.base import Algorithm, Metrics
 from pgengine.algorithms.hyperparameters import Count, RewardHyperparameters, with_defaults
 from pgengine.collector import Collector, Plan
 from pgengine.distribution import Squash
+from pgengine.errors import InvalidInput
 from pgengine.kernels.distributions import SAMPLE, UNIFORM
 from pgengine.kernels.experience import Rollout
 from pgengine.networks.optimizer import Optimizer
@@ -49,8 +50,6 @@ class OffPolicy(Algorithm[H]):
         "replay",
         "reward_scaler",
     )
-    scales_returns: ClassVar[bool] = False
-    """Whether `norm_reward` brings returns to size 1, rather than single rewards."""
 
     def __init__(self, hp: H, task: Task, seed: int, squash: Squash) -> None:
         super().__init__(hp, task, seed)
@@ -64,10 +63,17 @@ class OffPolicy(Algorithm[H]):
         self.policy = self._policy(self.actor, squash)
         self.features, self.width = self.policy.encoder.features, task.action_space.width
         self.replay = ReplayBuffer(hp.buffer_size, self.policy.encoder, self.width, hp.n_envs, hp.gamma, hp.n_steps)
-        self.reward_scaler = RewardScaler(hp.norm_reward, hp.gamma * self.scales_returns, hp.n_envs)
+        self.reward_scaler = RewardScaler(hp.norm_reward, 0.0, hp.n_envs)
 
     def begin(self, warm: bool) -> None:
         self.targets.load_state_dict(self.critics.state_dict())
+
+    @classmethod
+    def check(cls, hp: H, task: Task) -> None:
+        super().check(hp, task)
+        if not (hp.dense("vf", 1, 1).hidden or task.action_space.type == "discrete"):
+            message = 'a critic that is linear in the action only pushes it to a bound; try {"pi": [], "vf": [64, 64]}'
+            raise InvalidInput.of("hyperparameters.net_arch", message)
 
     @classmethod
     def plan(cls, hp: H, task: Task) -> Plan:

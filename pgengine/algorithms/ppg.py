@@ -68,10 +68,11 @@ class PPG(Proximal[PPGHyperparameters]):
         ours, wider = self.weights.state_dict(), self.auxiliary.state_dict()
         heads = [name for name in ours if name.startswith(self.head)]
         self.auxiliary.load_state_dict(ours | {name: np.concatenate([ours[name], wider[name][-1:]]) for name in heads})
-        old, order = self.actor.predict(rows[:, 1:]), np.empty(len(rows), np.int64)
+        order, cuts = np.empty(len(rows), np.int64), range(self.hp.aux_batch_size, len(rows), self.hp.aux_batch_size)
+        old = np.vstack([self.actor.predict(part[:, 1:]) for part in np.split(rows, cuts)])
         for _ in range(self.hp.n_aux_epochs):
             permutation(self.stream, order)
-            for part in np.split(order, range(self.hp.aux_batch_size, len(order), self.hp.aux_batch_size)):
+            for part in np.split(order, cuts):
                 self._auxiliary_gradient(rows[part], old[part])
                 self.auxiliary_optimizer.step(rate)
         learnt: State = self.auxiliary.state_dict()

@@ -12,9 +12,10 @@ from pgengine.layout import feature_count
 from pgengine.networks.architecture import Architecture, parts
 from pgengine.networks.on_kernels import KernelBackend
 from pgengine.networks.weights import Weights
-from pgengine.policy import Policy, PolicyInfo
+from pgengine.policy import Policy
+from pgengine.policy_info import PolicyInfo
 from pgengine.request import Request, check_memory
-from pgengine.spaces import Space
+from pgengine.spaces import Agents, Space
 from pgengine.validation import Model, whole
 from pgengine.warm_start import same_layout
 
@@ -84,7 +85,7 @@ def resolve_analysis(
         same_layout(policy.observation_space, observations) and same_layout(policy.action_space, actions)
     ):
         raise InvalidInput.of("environment", f"{info.id} has other spaces than the policy")
-    if policy and (policy.squash == "mean" or observations.type == "agents"):
+    if policy and (policy.squash == "mean" or isinstance(observations, Agents)):
         raise InvalidInput.of(
             "policy", f"{policy.algorithm} learns a deterministic policy, which has no score function"
         )

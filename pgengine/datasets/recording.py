@@ -12,7 +12,8 @@ from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec, make_envs
 from pgengine.errors import InvalidInput
 from pgengine.kernels.distributions import GREEDY, SAMPLE
 from pgengine.kernels.random import new_stream
-from pgengine.policy import Policy, PolicyInfo
+from pgengine.policy import Policy
+from pgengine.policy_info import PolicyInfo
 from pgengine.request import Request
 from pgengine.results import Point
 from pgengine.run import Run

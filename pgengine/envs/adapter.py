@@ -7,13 +7,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from pgengine.distribution import flat_mask
 from pgengine.envs.vector import VectorEnv
 from pgengine.errors import InvalidInput
 from pgengine.kernels.compile import Flags, Matrix64, Vector64
-from pgengine.kernels.distributions import MASKED
 from pgengine.kernels.random import below, new_stream
 from pgengine.layout import Layout
+from pgengine.masks import mask_bias
 from pgengine.progress import tick
 from pgengine.spaces import from_gymnasium
 from pgengine.state import State, Stateful, prefixed, section
@@ -80,12 +79,8 @@ class _Replayable(Stateful):
     def _see(self, observation: Any, info: dict[str, Any], over: bool) -> None:
         self._observation[:] = self.layout.space.flatten(observation)
         if self.layout.masked:
-            allowed = flat_mask(info.get("action_mask", np.ones(len(self._extras)))) != 0
-            if len(allowed) != len(self._extras) or not (over or allowed.any()):
-                raise InvalidInput.of(
-                    "environment", f"its action_mask must have {len(self._extras)} entries and allow something"
-                )
-            self._extras[:] = np.where(allowed, 0, MASKED)
+            mask, field = info.get("action_mask"), "the environment's action_mask"
+            self._extras[:] = mask_bias(self.actions, [mask], field, may_be_empty=over)[0]
         elif len(self._extras):
             self._extras[:] = info["agents"]
         tick()

@@ -22,6 +22,7 @@ from pgengine.envs.textbook import TEXTBOOK, define
 from pgengine.envs.vector import VectorEnv
 from pgengine.errors import InvalidInput
 from pgengine.layout import Layout
+from pgengine.masks import mask_bias
 from pgengine.spaces import Space, from_gymnasium
 from pgengine.validation import Model, nearest, whole
 
@@ -87,7 +88,9 @@ def describe(spec: EnvironmentSpec) -> EnvironmentInfo:
         allowed = _checked_kwargs(spec)
         with _make(spec, spec.max_episode_steps) as env:
             observations, actions = from_gymnasium(env.observation_space), from_gymnasium(env.action_space)
-            has_masks = actions.columns.choices.any() and "action_mask" in env.reset(seed=0)[1]
+            mask = env.reset(seed=0)[1].get("action_mask") if actions.columns.choices.any() else None
+        if mask is not None:
+            mask_bias(actions, [mask], "environment.action_mask")
     except InvalidInput:
         raise
     except Exception as error:
@@ -107,7 +110,7 @@ def describe(spec: EnvironmentSpec) -> EnvironmentInfo:
         max_episode_steps=time_limit(spec),
         reward_threshold=registration.reward_threshold,
         compiled=is_compiled(spec.id),
-        has_masks=bool(has_masks),
+        has_masks=mask is not None,
         finite=finite_mdp(spec) is not None,
         kwargs=allowed,
     )

@@ -50,11 +50,11 @@ def standardise(values: Vector) -> None:
 def observe_returns(
     rewards: Vector64, terminated: Flags, truncated: Flags, gamma: float, running: Vector64, totals: Vector64
 ) -> None:
-    """Carries each environment's discounted sum of past rewards on; `totals` counts the sums and their squares."""
+    """Carries each environment's discounted sum of past rewards on; `totals` is their count, squares and peak."""
     for start in range(0, len(rewards), len(running)):
         for n in range(len(running)):
             total = gamma * running[n] + rewards[start + n]
-            totals[1] += total * total
+            totals[1], totals[2] = totals[1] + total * total, max(totals[2], abs(total))
             running[n] = 0.0 if terminated[start + n] or truncated[start + n] else total
     totals[0] += len(rewards)
 

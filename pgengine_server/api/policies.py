@@ -30,7 +30,7 @@ class Policy(Checkpoint):
     frames: int
     """How many of the latest observations it sees. Above 1, or with a recurrent network, queries pass `state`."""
     masked: bool
-    """Whether it was trained with action masks, so that its queries should have them too."""
+    """Whether it was trained with action masks, so that its queries must have them too."""
     deterministic: bool
     """Whether a query that does not say gets the greedy action."""
 

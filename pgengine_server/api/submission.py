@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
 from pgengine.errors import InvalidInput
 from pgengine.jobs import KINDS, Given, JobRequest, parse, with_environment
-from pgengine.policy import PolicyInfo
+from pgengine.policy_info import PolicyInfo
 from pgengine_server.api import datasets
 from pgengine_server.api.inputs import parse_json
 from pgengine_server.api.services import Services

@@ -33,7 +33,7 @@ _TUNED = {
     "ppg": _ON_POLICY | {"batch_size": 32, "n_epochs": 4, "n_policy_iterations": 4, "n_aux_epochs": 2},
     "trpo": _ON_POLICY | {"batch_size": 32, "n_critic_updates": 4, "target_kl": 0.03},
     "svpg": _EPISODIC | {"n_envs": 8, "n_particles": 2, "critic_learning_rate": 0.02, "temperature": 0.1},
-    "off_pac": {"correction_learning_rate": 0.01},
+    "off_pac": {"correction_learning_rate": 0.02},
     "sac": _REPLAY,
     "ddpg": _NOISY,
     "td3": _NOISY,

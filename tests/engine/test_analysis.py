@@ -99,7 +99,7 @@ def test_a_sampled_reference_is_within_its_stated_error_of_the_truth():
 
 def test_a_squashed_policys_score_agrees_with_finite_differences():
     environment = {"id": "Pendulum-v1", "max_episode_steps": 5}
-    policy = trained(environment, "sac", 100, net_arch="linear").snapshot()
+    policy = trained(environment, "sac", 100, net_arch={"pi": [], "vf": [8]}).snapshot()
     result = analysed(environment, policy, estimates=100, reference_batches=2000, epsilon=0.01)
     assert result["estimators"]["finite_difference"]["largest_z"] <= 4
     assert result["reference"]["standard_error"] < 0.3 * result["reference"]["norm"]

@@ -488,6 +488,22 @@ def test_off_pac(where):
     assert_close(trainer.algorithm.critic_weights.state_dict()["critic.0.weight"][0], v)
 
 
+def test_off_pacs_defaults_are_stable_on_many_inputs():
+    environment = probe(
+        lambda *_: 1.0, CHOICE, spaces.Box(-1, 1, (100,)), lambda rng: rng.uniform(-1, 1, 100), length=5
+    )
+    points = Trainer(quick_spec(environment, "off_pac", 1500)).advance(1000).points
+    assert max(point.value for point in points if point.name == "train/value_loss") < 5
+
+
+def test_d4pg_keeps_a_rare_large_reward_inside_its_atoms():
+    steps = iter(range(1, 10**6))
+    trainer = trained(probe(lambda *_: 5.0 * (next(steps) % 100 == 0), length=100), "d4pg", 200, n_envs=1)
+    assert (
+        1 < 5 * trainer.algorithm.reward_scaler.observe(trainer.collector.collect(SAMPLE)) <= trainer.algorithm.hp.v_max
+    )
+
+
 def test_off_pac_learns_the_best_action_without_ever_preferring_it():
     trainer = trained(probe(lambda _, action: float(action == 2), CHOICE), "off_pac", 3000)
     assert trainer.snapshot().act([1]) == 2

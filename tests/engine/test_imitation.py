@@ -112,3 +112,20 @@ def test_a_start_keeps_its_actions_when_the_bounds_differ():
 def test_a_start_that_does_not_fit_is_refused(environment, settings, message):
     with pytest.raises(InvalidInput, match=message):
         starting_from(trained("CartPole-v1", "ppo").snapshot(), environment, "ppo", **settings)
+
+
+def test_a_tables_preset_does_not_wreck_a_network_and_the_start_is_the_first_checkpoint():
+    start = trained("CliffWalking-v1", "a2c").snapshot()
+    trainer = starting_from(start, "CliffWalking-v1", "ppo")
+    assert (trainer.algorithm.hp.learning_rate, trainer.algorithm.hp.ent_coef) == (3e-4, 0)
+    first = trainer.advance().checkpoint
+    assert (first.step, bool(first.confirmed)) == (0, True)
+    np.testing.assert_equal(first.policy.weights.state_dict(), start.weights.state_dict())
+
+
+def test_a_linear_start_does_not_make_the_critic_linear():
+    start = trained("Pendulum-v1", "finite_difference", 1).snapshot()
+    hp = starting_from(start, "Pendulum-v1", "td3").spec.hyperparameters
+    assert hp["net_arch"] == {"pi": [], "vf": [64, 64]}
+    with pytest.raises(InvalidInput, match="net_arch: a critic that is linear"):
+        starting_from(start, "Pendulum-v1", "td3", net_arch="linear")

@@ -8,12 +8,16 @@ import pytest
 import torch
 from gymnasium import spaces
 
+import pgengine
 from pgengine.algorithms import ALGORITHMS
 from pgengine.envs.parallel import ParallelEnvs
 from pgengine.errors import InvalidInput
 from pgengine.kernels.distributions import GREEDY, SAMPLE
+from pgengine.library import make_spec
+from pgengine.masks import mask_bias
 from pgengine.policy import Policy
 from pgengine.query import Query, answer
+from pgengine.spaces import from_gymnasium
 from pgengine.trainer import Trainer
 from tests.engine.probes import QUICK, UNIT, Probe, finish, fits, fitting, probe, quick_spec, register, team, trained
 from tests.engine.reference import assert_close, gradients, leaves, network
@@ -57,7 +61,35 @@ def test_a_masked_action_is_never_taken_in_training_or_given_to_a_query(algorith
     masks = [[1, 1, 0, 0], [1, 0, 1, 0], [0, 0, 1, 1]]
     assert answer(policy, Query(observations=[[1]] * 3, action_mask=masks))["actions"] == [1, 2, 3]
     assert policy.act([1], action_mask=np.int8([1, 0, 0, 0]), deterministic=False) == 0
+    with pytest.raises(InvalidInput, match="action_mask: required"):
+        policy.act([1])
     assert_resumes_exactly(quick_spec(environment, algorithm, 128))
+
+
+def test_imitation_is_evaluated_with_masks_and_a_warm_start_keeps_them():
+    environment, job = register(Forbidding), {"seed": 0, "total_steps": 128, "n_eval_episodes": 2}
+    rows = pgengine.record(trained(environment, "a2c").snapshot(), environment, total_steps=50)
+    assert pgengine.train(environment, "mle", dataset=rows, **job).policy.info.masked
+    masked = trained("Taxi-v4", "a2c", 16).snapshot()
+    assert [
+        make_spec("Taxi-v4", "ppo", init_from=start).hyperparameters["action_masking"] for start in (None, masked)
+    ] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("space", "mask", "allowed"),
+    [
+        (spaces.MultiDiscrete([2, 3]), (np.int8([0, 1]), np.int8([1, 0, 1])), [0, 1, 1, 0, 1]),
+        (spaces.MultiDiscrete([2, 3]), [0, 1, 1, 0, 1], [0, 1, 1, 0, 1]),
+        (spaces.Tuple([spaces.MultiDiscrete([2, 3]), UNIT]), (([0, 1], [1, 0, 1]), None), [0, 1, 1, 0, 1]),
+        (spaces.Dict(a=PAIR, b=spaces.Discrete(3)), {"b": [1, 0, 1], "a": [0, 1]}, [0, 1, 1, 0, 1]),
+        (spaces.MultiBinary(3), np.int8([0, 1, 2]), [1, 0, 0, 1, 1, 1]),
+    ],
+)
+def test_masks_are_taken_in_gymnasiums_forms(space, mask, allowed):
+    assert (mask_bias(from_gymnasium(space), [mask], "mask")[0] == 0).tolist() == allowed
+    with pytest.raises(InvalidInput, match="mask: allows no action"):
+        mask_bias(from_gymnasium(space), [[0, 0, *allowed[2:]]], "mask")
 
 
 def spot(shape, dtype):

@@ -52,7 +52,11 @@ def test_the_critic_bootstraps_through_a_time_limit_but_not_a_termination(algori
     settings = {"gamma": 0.9, "norm_reward": False, "norm_obs": False, "learning_rate": SETTLING | {"start": 0.03}}
     settings |= {name: value for name, value in {"ent_coef": 0.0, "v_min": 0, "v_max": 20}.items() if name in fields}
     if "critic_learning_rate" in fields:
-        settings |= {"critic_learning_rate": SETTLING | {"start": 0.1}, "n_envs": 1, "learning_rate": 0}
+        settings |= {
+            "critic_learning_rate": SETTLING | {"start": 0.2 if algorithm == "off_pac" else 0.1},
+            "n_envs": 1,
+            "learning_rate": 0,
+        }
     if algorithm == "acktr":
         settings |= {"learning_rate": 0.5}
     value = value_at_the_start(

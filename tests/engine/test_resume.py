@@ -155,8 +155,7 @@ def test_the_saved_policy_is_the_one_that_was_evaluated(algorithm, environment, 
                 scores
             )
             assert bool(checkpoint.confirmed) == (max(scores) >= best)
-            assert not checkpoint.confirmed or checkpoint.confirmed.score not in set(scores) - {
-                30
-            }  # other episodes, if not perfect
+            if checkpoint.confirmed and fits(algorithm, UNIT):
+                assert checkpoint.confirmed.score not in scores  # it played other episodes
             best = max(best, *scores)
     assert best > -np.inf

@@ -84,3 +84,8 @@ def test_a_bad_request_names_the_field(fields, field, suggestion):
 def test_a_misspelt_algorithm_field_is_pointed_out():
     with pytest.raises(InvalidInput, match=r"algoritm: unknown field \(did you mean 'algorithm'\?\)"):
         parse_request({"environment": "CartPole-v1", "algoritm": "ppo"})
+
+
+def test_no_preset_stops_learning_when_a_job_is_resumed_with_more_steps():
+    rates = [preset.hyperparameters.get("learning_rate") for preset in PRESETS.values()]
+    assert min(rate["end"] for rate in rates if isinstance(rate, dict)) > 0
