@@ -17,7 +17,7 @@ _CHEETAH |= {"learning_rate": {"start": 3e-4, "end": 0}, "log_std_init": -1}
 # Environment, algorithm, steps, the published score, its source, and our changes to the preset.
 ROWS = [
     ("CartPole-v1", "ppo", 100_000, 500, "Zoo", {}),
-    ("Pendulum-v1", "ppo", 100_000, -172, "Zoo", {"n_steps": 128, "batch_size": 128}),
+    ("Pendulum-v1", "ppo", 100_000, -172, "Zoo", {"batch_size": 128, "gae_lambda": 0.9, "log_std_init": 0}),
     ("Acrobot-v1", "ppo", 1_000_000, -73.5, "Zoo", _ACROBOT),
     ("MountainCar-v0", "ppo", 1_000_000, -110, "Zoo", {}),
     ("Pendulum-v1", "sac", 20_000, -157, "Zoo", {}),

@@ -67,7 +67,7 @@ _BY_ENVIRONMENT = {
         "td3": _tuned(10_000, _SMALL_REPLAY),
         "ddpg": _tuned(10_000, _SMALL_REPLAY),
         "dpg": _tuned(1_000_000, learning_rate=_decaying(1e-3)),
-        "d4pg": _tuned(8_000, _SMALL_REPLAY),
+        "d4pg": _tuned(10_000, _SMALL_REPLAY),
     },
     "MountainCar-v0": {"ppo": _tuned(1_000_000, n_envs=16, n_steps=16, n_epochs=4, gae_lambda=0.98)},
     "MountainCarContinuous-v0": {"ppo": _tuned(200_000, _SMALL_PPO, gamma=0.999, log_std_init=0.0)},

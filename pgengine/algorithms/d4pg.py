@@ -22,7 +22,7 @@ from pgengine.validation import real, whole
 Value = Annotated[float, real(ge=-1e12, le=1e12)]
 
 
-@with_defaults(n_steps=5, n_envs=4, gradient_steps=-1, action_noise=0.3)
+@with_defaults(n_steps=5, n_envs=4, gradient_steps=-1, action_noise=0.3, learning_starts=1000)
 class D4PGHyperparameters(DeterministicHyperparameters):
     n_atoms: Annotated[int, whole(2, 1000)] = 51
     """The points that the return's distribution lies on."""
