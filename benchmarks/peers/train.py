@@ -10,8 +10,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from plain_torch import plain_torch
-
 Workload = dict[str, Any]
 # Does some training, and says how many steps that was.
 Chunk = Callable[[], int]
@@ -107,12 +105,13 @@ def rltools(load: Workload) -> Chunk:
     return chunk
 
 
+# Each imports its own library: RLtools refuses to run beside torch.
 PEERS = {
     "sb3": stable_baselines,
     "sbx": lambda load: stable_baselines(load, "sbx"),
     "rejax": rejax,
     "rltools": rltools,
-    "torch": plain_torch,
+    "torch": lambda load: importlib.import_module("plain_torch").plain_torch(load),
 }
 
 if __name__ == "__main__":
