@@ -149,6 +149,8 @@ class Policy(Checkpoint):
     observation_space: dict[str, Any]
     action_space: dict[str, Any]
     network: dict[str, Any]
+    frames: int
+    masked: bool
     deterministic: bool
 
 

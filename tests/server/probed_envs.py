@@ -24,6 +24,9 @@ class Probed(gymnasium.Env):
         if fault == "raise":
             raise RuntimeError("no licence \ud800")
 
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
 
 gymnasium.register("Sound-v0", Probed, max_episode_steps=5, kwargs={"size": 2})
 for fault in ("hang", "crash", "raise"):

@@ -42,7 +42,7 @@ def test_broken_environments_spoil_only_their_own_entries(site, http):
     assert entries["CartPole-v1"]["compiled"]
     assert (entries["FrozenLake-v1"]["finite"], entries["CartPole-v1"]["finite"]) == (True, False)
     assert not (site.folder / "MUJOCO_LOG.TXT").exists()
-    assert "sac" in set(entries["Pendulum-v1"]["algorithms"]) - set(entries["CartPole-v1"]["algorithms"])
+    assert "td3" in set(entries["Pendulum-v1"]["algorithms"]) - set(entries["CartPole-v1"]["algorithms"])
     assert "ppo" in [preset["algorithm"] for preset in entries["CartPole-v1"]["presets"]]
 
     probes = importers(site)

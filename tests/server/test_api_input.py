@@ -64,7 +64,7 @@ def test_a_bad_job_is_refused_by_field(http, change, field, suggestion):
 
 
 def test_a_misfit_lists_the_algorithms_that_would_work(http):
-    refusal = problem(http.post("/v1/jobs", json={"environment": "CartPole-v1", "algorithm": "sac"}), 422)
+    refusal = problem(http.post("/v1/jobs", json={"environment": "CartPole-v1", "algorithm": "td3"}), 422)
     assert refusal["field"] == "algorithm"
     assert all(name in refusal["detail"] for name in ("a2c", "ppo", "trpo"))
 
@@ -174,7 +174,9 @@ def test_a_non_finite_metric_is_null_and_a_name_stays_text(site, http):
 def test_the_algorithms_say_what_they_take(http):
     algorithms = {entry["id"]: entry for entry in ok(http.get("/v1/algorithms"))["data"]}
     assert algorithms.keys() == ALGORITHMS.keys()
-    assert algorithms["sac"]["action_spaces"] == ["box"]
+    assert algorithms["sac"]["action_spaces"] == ["box", "discrete"]
+    assert algorithms["maddpg"]["action_spaces"] == algorithms["maddpg"]["supports"] == ["agents"]
+    assert set(algorithms["ppo"]["supports"]) - set(algorithms["sac"]["supports"]) == {"recurrent", "mixed_actions"}
     assert {"discrete", "unbounded_box"} < set(algorithms["ppo"]["action_spaces"])
     assert "CartPole-v1" in [preset["environment"] for preset in algorithms["ppo"]["presets"]]
     for entry in algorithms.values():
