@@ -52,7 +52,8 @@ def compare(client: Client, name: str, python: str, rounds: int) -> list[str]:
     job["n_eval_episodes"] = 20 if job["environment"] in ("CartPole-v1", "Pendulum-v1") else 1
     with ExitStack() as stack:
         peers = {peer: stack.enter_context(rig.warm_peer(python, peer, json.dumps(load))) for peer in names}
-        _, pace = our_rate(client, job | {"eval_freq": 10**9}, 400 if "tau" in job["hyperparameters"] else 10_000)
+        trial = 4 * job["hyperparameters"].get("learning_starts", 2500) + 200  # mostly past any warm-up
+        _, pace = our_rate(client, job | {"eval_freq": 10**9}, trial)
         for _ in range(rounds if peers else 1):
             rate, pace = our_rate(client, job, round(OUR_SECONDS * pace))
             for who, figure in {"ours": rate, **{peer: run(PEER_SECONDS) for peer, run in peers.items()}}.items():
