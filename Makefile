@@ -31,11 +31,11 @@ $(BIN)/python:
 
 $(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) $$(grep '^torch==' constraints.txt)
-	$(INSTALL) --editable '.[torch]'
+	$(INSTALL) --editable '.[torch,text,onnx,render]'
 	touch $@
 
 # Box2D has no wheel for some platforms; there, its tests are skipped.
 $(VENV)/.test: $(VENV)/.run
-	$(INSTALL) --editable '.[torch,dev,mujoco,multiagent]'
+	$(INSTALL) --editable '.[dev,mujoco,multiagent]'
 	-$(INSTALL) --only-binary :all: 'gymnasium[box2d]'
 	touch $@

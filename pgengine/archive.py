@@ -7,19 +7,34 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
+from numpy.typing import NDArray
 
 from pgengine.errors import InvalidFile
 from pgengine.state import State
 
 FORMAT_VERSION = 1
+Pieces = list[memoryview]
+"""A file as consecutive parts. The first has a checksum of the rest."""
 
 
-def pack(kind: str, header: dict[str, Any], arrays: State) -> bytes:
-    """Equal contents give equal bytes."""
+def pieces(kind: str, header: dict[str, Any], arrays: State) -> Pieces:
+    """The file as views of the arrays, where safetensors' own writer would copy them. Equal contents, equal bytes."""
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     header = {"kind": kind, "format_version": FORMAT_VERSION, **header}
     signed = json.dumps({**header, "sha256": _checksum(header, arrays)}, allow_nan=False)
-    return safetensors.numpy.save(arrays, metadata={"pgengine": signed})
+    index: dict[str, Any] = {"__metadata__": {"pgengine": signed}}
+    views, end = [], 0
+    for name, array in sorted(arrays.items(), key=lambda item: (-item[1].itemsize, item[0])):  # keeps each aligned
+        dtype = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        index[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [end, end := end + array.nbytes]}
+        views.append(_bytes(array))
+    text = json.dumps(index, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return [memoryview(len(text).to_bytes(8, "little") + text), *views]
+
+
+def pack(kind: str, header: dict[str, Any], arrays: State) -> bytes:
+    return b"".join(pieces(kind, header, arrays))
 
 
 def unpack(kind: str, data: bytes) -> tuple[dict[str, Any], State]:
@@ -49,5 +64,9 @@ def _checksum(header: dict[str, Any], arrays: State) -> str:
     digest = hashlib.sha256(json.dumps(header).encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype} {list(array.shape)}".encode())
-        digest.update(array.reshape(-1).view(np.uint8).data)
+        digest.update(_bytes(array))
     return digest.hexdigest()
+
+
+def _bytes(array: NDArray[Any]) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data

@@ -10,7 +10,7 @@ from pgengine.envs.history import WithHistory
 from pgengine.envs.vector import VectorEnv
 from pgengine.errors import Diverged
 from pgengine.kernels import experience
-from pgengine.kernels.compile import Stream, unchecked
+from pgengine.kernels.compile import Matrix64, Stream, unchecked
 from pgengine.kernels.experience import LENGTH, RETURN, Rollout
 from pgengine.kernels.random import new_stream
 from pgengine.kernels.rollout import roll_out
@@ -47,6 +47,10 @@ class Tally(Stateful):
         self.recent = np.zeros((_RECENT_EPISODES, 2))
         self.totals = np.zeros(2)
         """Steps and reward since the last `metrics`."""
+
+    def add(self, ended: Matrix64) -> None:
+        self.episodes += len(ended)
+        self.recent = np.concatenate([self.recent, ended[:, RETURN : LENGTH + 1]])[-_RECENT_EPISODES:]
 
     def metrics(self) -> dict[str, float]:
         steps, reward = self.totals.tolist()
@@ -115,8 +119,7 @@ class Collector(Stateful):
             raise Diverged(experience.FAULTS[~count])
         self.ended = self._ended[:count]
         if count:
-            tally.episodes += count
-            tally.recent = np.concatenate([tally.recent, self.ended[:, RETURN : LENGTH + 1]])[-_RECENT_EPISODES:]
+            tally.add(self.ended)
 
     def restart(self, seed: int, *purpose: int) -> None:
         """Abandons the running episodes. All luck from here on depends on the arguments alone."""

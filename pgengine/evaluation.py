@@ -7,6 +7,7 @@ import numpy as np
 from pgengine.collector import Collector, Plan
 from pgengine.envs.catalogue import EnvironmentSpec, is_compiled, make_envs, time_limit
 from pgengine.errors import Diverged
+from pgengine.kernels.compile import Matrix64
 from pgengine.kernels.distributions import GREEDY, SAMPLE
 from pgengine.kernels.experience import CUT_SHORT, ENV, LENGTH, RETURN
 from pgengine.kernels.random import new_stream
@@ -19,6 +20,9 @@ _STEPS_AT_ONCE = 20
 
 
 class Evaluator:
+    plays = True
+    """Whether it can score any policy, in either mode."""
+
     def __init__(
         self,
         environment: EnvironmentSpec,
@@ -52,21 +56,24 @@ class Evaluator:
                 if owed[int(episode[ENV])]:
                     owed[int(episode[ENV])] -= 1
                     finished.append(episode)
-        table = np.array(finished)
-        score, mean, std = objective.score(table), float(table[:, RETURN].mean()), float(table[:, RETURN].std())
-        if not math.isfinite(mean + std):
-            raise Diverged("evaluation's return")
-        return Evaluation(
-            metric=objective.metric,
-            score=score,
-            average_value=score / (1 - objective.gamma) if objective.name == "average_value" else None,
-            mean_return=mean,
-            std_return=std,
-            mean_length=float(table[:, LENGTH].mean()),
-            episodes=self.episodes,
-            deterministic=deterministic,
-            cut_off=int(table[table[:, LENGTH] == self.cutoff, CUT_SHORT].sum()),
-        )
+        return summary(np.array(finished), objective, deterministic, self.cutoff)
 
     def close(self) -> None:
         self.envs.close()
+
+
+def summary(episodes: Matrix64, objective: Objective, deterministic: bool, cutoff: int | None = None) -> Evaluation:
+    score, mean, std = objective.score(episodes), float(episodes[:, RETURN].mean()), float(episodes[:, RETURN].std())
+    if not math.isfinite(mean + std):
+        raise Diverged("evaluation's return")
+    return Evaluation(
+        metric=objective.metric,
+        score=score,
+        average_value=score / (1 - objective.gamma) if objective.name == "average_value" else None,
+        mean_return=mean,
+        std_return=std,
+        mean_length=float(episodes[:, LENGTH].mean()),
+        episodes=len(episodes),
+        deterministic=deterministic,
+        cut_off=int(episodes[episodes[:, LENGTH] == cutoff, CUT_SHORT].sum()),
+    )

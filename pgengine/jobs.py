@@ -13,6 +13,8 @@ from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
 from pgengine.errors import InvalidInput
 from pgengine.policy import Policy
 from pgengine.policy_info import PolicyInfo
+from pgengine.remote.collector import Feed
+from pgengine.remote.environment import RemoteEnvironment
 from pgengine.run import Run
 from pgengine.spec import TrainRequest, TrainSpec, parse_request, resolve
 from pgengine.trainer import Trainer
@@ -31,13 +33,22 @@ class Given(NamedTuple):
     max_dataset_bytes: int
 
 
+class Inputs(NamedTuple):
+    """What a run starts from, besides its spec."""
+
+    state: bytes | None = None
+    policy: Policy | None = None
+    dataset: Dataset | None = None
+    feed: Feed | None = None
+
+
 class Kind(NamedTuple):
     parse: Callable[[object], JobRequest]
     resolve: Callable[[Any, Given], Model]
     """From its request to its spec. Refuses what can be known to fail."""
     Spec: type[Model]
-    start: Callable[[Any, bytes | None, Any, Any], Run]
-    """From its spec, and the state, policy and dataset that it may have."""
+    start: Callable[[Any, Any], Run]
+    """From its spec and its Inputs."""
     policy_field: str = "policy"
     extendable: bool = False
     """Whether it can go on to a higher `total_steps`."""
@@ -45,7 +56,8 @@ class Kind(NamedTuple):
 
 def _resolve_training(request: TrainRequest, given: Given) -> TrainSpec:
     environment, policy, dataset = given[:3]
-    source = environment or policy or (dataset and dataset.info)
+    remote = request.environment if isinstance(request.environment, RemoteEnvironment) else None
+    source = environment or remote or policy or (dataset and dataset.info)
     assert source
     spaces = source.observation_space, source.action_space
     if dataset:
@@ -58,9 +70,9 @@ def _resolve_training(request: TrainRequest, given: Given) -> TrainSpec:
     return resolve(request, environment or spaces, given.max_memory_bytes, policy)
 
 
-def _start_training(spec: TrainSpec, state: bytes | None, policy: Policy | None, dataset: Dataset | None) -> Run:
-    rows = dataset.demonstrations(spec.observation_space, spec.action_space) if dataset else None
-    return Trainer(spec, state, start=policy, demonstrations=rows)
+def _start_training(spec: TrainSpec, inputs: Inputs) -> Run:
+    rows = inputs.dataset.demonstrations(spec.observation_space, spec.action_space) if inputs.dataset else None
+    return Trainer(spec, inputs.state, start=inputs.policy, demonstrations=rows, feed=inputs.feed)
 
 
 def _resolve_recording(request: RecordRequest, given: Given) -> RecordSpec:
@@ -80,13 +92,13 @@ KINDS = {
         partial(validate, RecordRequest),
         _resolve_recording,
         RecordSpec,
-        lambda spec, state, policy, _: Recording(spec, state, policy=policy),
+        lambda spec, inputs: Recording(spec, inputs.state, policy=inputs.policy),
     ),
     "gradient_analysis": Kind(
         partial(validate, AnalysisRequest),
         _resolve_analysis,
         AnalysisSpec,
-        lambda spec, state, policy, _: GradientAnalysis(spec, state, policy=policy),
+        lambda spec, inputs: GradientAnalysis(spec, inputs.state, policy=inputs.policy),
     ),
 }
 
@@ -98,12 +110,12 @@ def parse(data: object) -> JobRequest:
     return KINDS[kind].parse(data)
 
 
-def with_environment(request: JobRequest, trained_in: Callable[[], EnvironmentSpec | None]) -> JobRequest:
+def with_environment(request: JobRequest, trained_in: Callable[[], object]) -> JobRequest:
     """A job that plays a policy does so, unless it says otherwise, where the policy was trained."""
     if request.environment or isinstance(request, TrainRequest):
         return request
     if not request.policy:
         raise InvalidInput.of("environment", "required, unless there is a policy to take it from")
-    if (environment := trained_in()) is None:
-        raise InvalidInput.of("environment", "required: the policy does not come with one")
+    if not isinstance(environment := trained_in(), EnvironmentSpec):
+        raise InvalidInput.of("environment", "required: the policy does not come with a registered one")
     return request.model_copy(update={"environment": environment})

@@ -13,7 +13,7 @@ from pgengine.analysis.spec import AnalysisResult
 from pgengine.datasets import reading, writing
 from pgengine.datasets.columns import ReadOptions
 from pgengine.datasets.dataset import Dataset
-from pgengine.envs.catalogue import describe
+from pgengine.envs.catalogue import EnvironmentSpec, describe
 from pgengine.policy import Policy
 from pgengine.results import Evaluation, Point
 from pgengine.run import Run
@@ -101,14 +101,15 @@ def _prepare(fields: dict[str, Any]) -> tuple[Any, Policy | None, Dataset | None
     source = source.policy if isinstance(source, Result) else source
     policy = source if isinstance(source, Policy | None) else load(source)
     dataset = rows if isinstance(rows, Dataset | None) else read_dataset(rows)
-    environment, memory = describe(request.environment) if request.environment else None, psutil.virtual_memory().total
+    environment = describe(request.environment) if isinstance(request.environment, EnvironmentSpec) else None
+    memory = psutil.virtual_memory().total
     given = jobs.Given(environment, policy.info if policy else None, dataset, memory, memory // 4)
     return kind.resolve(request, given), policy, dataset
 
 
 def _start(kind: str, environment: Environment, **fields: Any) -> tuple[Any, Run]:
     spec, policy, dataset = _prepare({"kind": kind, "environment": environment, **fields})
-    return spec, jobs.KINDS[kind].start(spec, None, policy, dataset)
+    return spec, jobs.KINDS[kind].start(spec, jobs.Inputs(policy=policy, dataset=dataset))
 
 
 def _finish(kind: str, environment: Environment, **fields: Any) -> Run:

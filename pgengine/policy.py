@@ -125,8 +125,11 @@ class Policy(Stateful):
         widest = sum(max(part.hidden, default=0) for part in parts(self.info.network))
         return 12 * self.info.network.size + 2048 * widest + 2 * self.encoder.moments.nbytes + 16_384
 
+    def pieces(self) -> archive.Pieces:
+        return archive.pieces("policy", self.info.model_dump(mode="json"), self._arrays())
+
     def to_bytes(self) -> bytes:
-        return archive.pack("policy", self.info.model_dump(mode="json"), self._arrays())
+        return b"".join(self.pieces())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_bytes(self.to_bytes())

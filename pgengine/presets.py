@@ -108,6 +108,8 @@ _BY_ENVIRONMENT = {
     "pgengine/Arm6DOF-v0": {"ppo": _tuned(500_000, _SMALL_PPO, n_envs=16, n_epochs=8, gamma=0.95)},
 }
 PRESETS = {(environment, name): tuned for environment, row in _BY_ENVIRONMENT.items() for name, tuned in row.items()}
+REMOTE: dict[str, dict[str, Any]] = {"a2c": {"n_steps": 64, "gae_lambda": 0.95}, "impala": {"n_steps": 64}}
+"""Where an algorithm's defaults count on several environments."""
 
 
 def preset(environment_id: str | None, algorithm_id: str) -> Preset:

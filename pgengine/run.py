@@ -19,14 +19,15 @@ from pgengine.state import Stateful
 class Checkpoint(NamedTuple):
     step: int
     policy: Policy
-    greedy: Evaluation
+    greedy: Evaluation | None
+    """None where only the episodes of training can be scored."""
     sampled: Evaluation
     confirmed: Evaluation | None
     """Set if this is the best so far: its better mode on fresh episodes, which being picked has not inflated."""
 
     @property
     def evaluation(self) -> Evaluation:
-        return self.greedy if self.policy.info.deterministic else self.sampled
+        return self.greedy if self.greedy and self.policy.info.deterministic else self.sampled
 
 
 class Report(NamedTuple):
@@ -41,6 +42,8 @@ class Run(Stateful, ABC):
     total_steps: int
     backend: BackendName = "kernels"
     reproducible = True
+    stalled: str | None = None
+    """Set by an iteration that an outside service has kept from going on, to say why. The state is fit to save."""
 
     @property
     @abstractmethod
@@ -57,7 +60,7 @@ class Run(Stateful, ABC):
             with np.errstate(all="ignore"):  # what overflows is caught by name, and ends the run
                 while not self.done:
                     checkpoint = self._iterate(points)
-                    if checkpoint or time.perf_counter() >= deadline:
+                    if checkpoint or self.stalled or time.perf_counter() >= deadline:
                         break
                 self._check()
         except Diverged as error:
@@ -65,8 +68,12 @@ class Run(Stateful, ABC):
             raise
         return Report(points, checkpoint)
 
+    def pieces(self) -> archive.Pieces:
+        """Its whole state, valid until it next advances."""
+        return archive.pieces("trainer state", {"run": self.label}, self.state_dict())
+
     def state(self) -> bytes:
-        return archive.pack("trainer state", {"run": self.label}, self.state_dict())
+        return b"".join(self.pieces())
 
     def dataset(self) -> Dataset | None:
         """What a finished run has recorded, if it records."""

@@ -83,10 +83,10 @@ class Box(_Space):
 
     type: Literal["box"] = "box"
     shape: tuple[NonNegativeInt, ...]
-    dtype: Annotated[str, Field(pattern=r"^(float(16|32|64)|u?int(8|16|32|64)|bool)$")]
-    low: float | tuple[float | None, ...] | None
+    dtype: Annotated[str, Field(pattern=r"^(float(16|32|64)|u?int(8|16|32|64)|bool)$")] = "float32"
+    low: float | tuple[float | None, ...] | None = None
     """One bound for all entries, or one each in row-major order; null is no bound."""
-    high: float | tuple[float | None, ...] | None
+    high: float | tuple[float | None, ...] | None = None
 
     @model_validator(mode="after")
     def _one_bound_each(self) -> Self:
@@ -191,6 +191,13 @@ class MultiDiscrete(_Choices):
     shape: tuple[NonNegativeInt, ...]
     nvec: tuple[_Count, ...]
     start: tuple[_Start, ...]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _flat_and_from_zero(cls, value: object) -> object:
+        if isinstance(value, dict) and isinstance(nvec := value.get("nvec"), list | tuple):
+            return {"shape": [len(nvec)], "start": [0] * len(nvec)} | value
+        return value
 
     @model_validator(mode="after")
     def _one_range_each(self) -> Self:

@@ -4,7 +4,7 @@ import importlib.util
 from collections import Counter
 from typing import Annotated, Any, Literal, cast
 
-from pydantic import Field, create_model
+from pydantic import Discriminator, Field, Tag, create_model
 
 from pgengine import warm_start
 from pgengine.algorithms import ALGORITHMS
@@ -14,7 +14,8 @@ from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
 from pgengine.errors import InvalidInput, Problem
 from pgengine.layout import images
 from pgengine.policy_info import PolicyInfo
-from pgengine.presets import preset
+from pgengine.presets import REMOTE, preset
+from pgengine.remote.environment import RemoteEnvironment
 from pgengine.request import Request, check_memory
 from pgengine.schedule import Linear
 from pgengine.spaces import Space
@@ -25,9 +26,22 @@ from pgengine.validation import Model, Steps, nearest, validate, whole
 _BYTES_PER_ENV = 2**21
 
 
+def _environment_type(value: object) -> str:
+    kind = value.get("type") if isinstance(value, dict) else getattr(value, "type", None)
+    return f"<{kind or 'registered'}>"
+
+
+Environment = Annotated[
+    Annotated[EnvironmentSpec, Tag("<registered>")] | Annotated[RemoteEnvironment, Tag("<remote>")],
+    Discriminator(
+        _environment_type, custom_error_type="type", custom_error_message="its type must be registered or remote"
+    ),
+]
+
+
 class TrainRequest(Request):
     kind: Literal["train"] = "train"
-    environment: EnvironmentSpec | None = None
+    environment: Environment | None = None
     """Required, except by mle, which only evaluates in it."""
     dataset: str | None = Field(default=None, max_length=200)
     """For mle: the id of the demonstrations."""
@@ -62,7 +76,7 @@ REQUESTS: dict[str, type[TrainRequest]] = {
 class TrainSpec(Model):
     """Everything that decides a run's result."""
 
-    environment: EnvironmentSpec | None
+    environment: Environment | None
     dataset: str | None
     init_from: str | None
     algorithm: str
@@ -81,6 +95,8 @@ class TrainSpec(Model):
 
     @property
     def task(self) -> Task:
+        if isinstance(self.environment, RemoteEnvironment):
+            return self.environment.task
         return Task(
             self.environment.id if self.environment else None,
             self.observation_space,
@@ -133,10 +149,12 @@ def resolve(
             source.max_episode_steps,
             source.has_masks,
         )
+    elif isinstance(request.environment, RemoteEnvironment):
+        task = request.environment.task
     else:
         task = Task(None, *source, None)
     if reason := algorithm.misfit(*task[1:3]):
-        message = f"{reason}, which {task.environment or 'this dataset'} does not have; {_alternatives(task, set())}"
+        message = f"{reason}, which {task.environment or 'this problem'} does not have; {_alternatives(task, set())}"
         raise InvalidInput.of("algorithm", message)
 
     tuned = preset(task.environment, request.algorithm)
@@ -146,10 +164,13 @@ def resolve(
     if start or other_network or given.n_stack > 1 or given.recurrent:
         tuned = tuned.beyond_tables()
     underlying = tuned.hyperparameters
+    if task.remote:
+        underlying = _for_simulators(algorithm, given, task)
     if start:
         underlying = underlying | warm_start.inherited(start, validate(algorithm.Hyperparameters, underlying))
     hp = _complete(algorithm, underlying, given, total_steps)
-    task = task._replace(time_limit=task.time_limit or hp.maximised.horizon)
+    if not task.remote:
+        task = task._replace(time_limit=task.time_limit or hp.maximised.horizon)
     _check_support(algorithm, hp, task)
     algorithm.check(hp, task)
     if start:
@@ -179,6 +200,19 @@ def resolve(
     )
 
 
+def _for_simulators(algorithm: type[Algorithm[H]], given: Hyperparameters, task: Task) -> dict[str, Any]:
+    """All simulators count as one environment, and get their actions from the API, which runs no torch."""
+    if "remote" not in algorithm.supports:
+        message = f"{algorithm.id} cannot learn from remote simulators; {_alternatives(task, {'remote'})}"
+        raise InvalidInput.of("algorithm", message)
+    fixed = {"n_envs": 1, "n_actors": 1, "cnn": False, "recurrent": None, "action_masking": True}
+    fixed = {name: value for name, value in fixed.items() if name in algorithm.Hyperparameters.model_fields}
+    for name in (name for name in fixed if name in given.model_fields_set and getattr(given, name) != fixed[name]):
+        reason = "simulators bring their own copies" if name.startswith("n_") else "not with remote simulators"
+        raise InvalidInput.of(f"hyperparameters.{name}", f"{reason}; leave it out")
+    return REMOTE.get(algorithm.id, {}) | fixed
+
+
 def _complete(algorithm: type[Algorithm[H]], underlying: dict[str, Any], given: Hyperparameters, total_steps: int) -> H:
     try:
         hp = validate(
@@ -203,6 +237,8 @@ def _check_support(algorithm: type[Algorithm[H]], hp: H, task: Task) -> None:
     for feature in sorted(wanted - algorithm.supports):
         message = f"{algorithm.id} does not support {feature.replace('_', ' ')}; {_alternatives(task, wanted)}"
         raise InvalidInput.of(f"hyperparameters.{asked_by[feature]}", message)
+    if task.remote and wanted & {"recurrent", "images"}:
+        raise InvalidInput.of("init_from", "remote simulators cannot play a recurrent or convolutional policy")
     if algorithm.needs_torch(hp, task):
         field = "hyperparameters.backend" if hp.device == "cpu" else "hyperparameters.device"
         if hp.backend == "kernels":

@@ -2,7 +2,12 @@
 
 from typing import NamedTuple
 
-from pgengine.spaces import Space
+from pydantic import field_validator
+
+from pgengine.spaces import Agents, Space
+from pgengine.validation import Model
+
+_MOST_COLUMNS = 10**6
 
 
 class Task(NamedTuple):
@@ -12,3 +17,23 @@ class Task(NamedTuple):
     time_limit: int | None
     has_masks: bool = False
     """Whether the environment says, in `info["action_mask"]`, which actions are allowed."""
+    remote: bool = False
+    """Whether simulators elsewhere play it, with a policy that is some updates old."""
+
+
+class Spaces(Model):
+    """A problem that a user describes by its spaces alone."""
+
+    observation_space: Space
+    action_space: Space
+
+    @field_validator("observation_space", "action_space")
+    @classmethod
+    def _playable(cls, space: Space) -> Space:
+        if isinstance(space, Agents):
+            raise ValueError("a team of agents needs a registered environment; use a dict or a tuple")
+        if not 0 < space.width <= _MOST_COLUMNS:
+            raise ValueError(f"must hold from 1 to {_MOST_COLUMNS:,} numbers, not {space.width:,}")
+        if (space.columns.low > space.columns.high).any():
+            raise ValueError("low is above high")
+        return space

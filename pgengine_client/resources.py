@@ -77,6 +77,7 @@ class Job(TypedDict):
     steps: int
     total_steps: int
     policy_id: str | None
+    experiment_id: str | None
     evaluation: Evaluation | None
     environment: dict[str, Any] | None
     algorithm: str | None
@@ -134,12 +135,13 @@ class Event(NamedTuple):
 
 class Checkpoint(TypedDict):
     id: str
-    job_id: str
+    job_id: str | None
     step: int
     size: int
     evaluation: Evaluation | None
     greedy: Evaluation | None
     sampled: Evaluation | None
+    pruned: bool
     created_at: str
 
 

@@ -43,6 +43,12 @@ class Settings(BaseSettings):
     """The Bearer token that requests must carry; required on any address but loopback."""
     allowed_hosts: Names = ()
     """Host names that the API answers to, besides loopback."""
+    cors_origins: Names = ()
+    """Origins, such as https://dash.example.com, whose pages may call the API."""
+    outgoing_hosts: Names = ()
+    """Hosts, each with a port or without, that webhooks and scorers may be on."""
+    text_models: Names = ()
+    """Names on the Hugging Face Hub, and folders, of the models that text jobs may use."""
     env_modules: Names = ()
     """Modules that register the operator's own environments."""
     probe_seconds: Seconds = 20
@@ -62,6 +68,8 @@ class Settings(BaseSettings):
     """The largest request body, other than a dataset."""
     max_dataset_bytes: ByteSize = ByteSize(256 * 2**20)
     """The largest dataset, both as an uploaded file and as stored, at 8 bytes a number."""
+    max_checkpoints_bytes: ByteSize = ByteSize(2**30)
+    """Past this, a job's oldest checkpoints are pruned; never its best, its newest or a deployed one."""
 
     lease_seconds: Seconds = 30
     """How long a silent worker keeps its job."""

@@ -57,3 +57,4 @@ class A2C(AdvantageActorCritic[A2CHyperparameters]):
     id = "a2c"
     title = "Advantage actor-critic"
     Hyperparameters = A2CHyperparameters
+    supports = AdvantageActorCritic.supports | {"remote"}

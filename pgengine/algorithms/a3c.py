@@ -2,7 +2,7 @@
 weights, and applied to the shared ones. The order is fixed rather than left to a race.
 """
 
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pgengine.actors import ActorPool
 from pgengine.algorithms.a2c import A2CHyperparameters, AdvantageActorCritic
@@ -20,19 +20,20 @@ class PoolHyperparameters(A2CHyperparameters):
     n_actors: Annotated[int, whole(1, 256)] = 4
     """Actors that collect side by side, each in `n_envs` environments. A rollout is n_actors − 1 updates old."""
 
-    @property
-    def pool(self) -> Plan:
-        return Plan(self.n_envs, self.n_steps, adapt=False, actors=self.n_actors)
+
+H = TypeVar("H", bound=PoolHyperparameters)
 
 
-class A3C(AdvantageActorCritic[PoolHyperparameters]):
+class Pooled(AdvantageActorCritic[H]):
+    @classmethod
+    def plan(cls, hp: H, task: Task) -> Plan:
+        return Plan(hp.n_envs, hp.n_steps, adapt=False, actors=hp.n_actors)
+
+
+class A3C(Pooled[PoolHyperparameters]):
     id = "a3c"
     title = "Asynchronous advantage actor-critic"
     Hyperparameters = PoolHyperparameters
-
-    @classmethod
-    def plan(cls, hp: PoolHyperparameters, task: Task) -> Plan:
-        return hp.pool
 
     def collect(self, pool: ActorPool) -> Rollout:
         rollout, self._shared = pool.collect(SAMPLE), self.backend.read(self.weights.parameters)

@@ -35,7 +35,7 @@ class Algorithm(Stateful, ABC, Generic[H]):
     imitates: ClassVar[bool] = False
     """Whether it learns from a dataset's actions rather than from an environment's rewards."""
     supports: ClassVar[frozenset[str]] = frozenset({"masks", "images", "frame_stack"})
-    """Of those three, "recurrent" and "agents"."""
+    """Of those three, "recurrent", "agents" and "remote"."""
     saved: ClassVar[tuple[str, ...]] = ("policy", "stream")
     policy: Policy
 
@@ -88,9 +88,13 @@ class Algorithm(Stateful, ABC, Generic[H]):
             "n_envs" if plan.episodes else "n_steps": rows * cls._bytes_per_row(hp, task),
         }
 
+    def mode(self, steps: int) -> int:
+        """How actions are drawn after so many steps."""
+        return SAMPLE
+
     def collect(self, collector: Any) -> Any:
         """The experience for one update."""
-        return collector.collect(SAMPLE)
+        return collector.collect(self.mode(collector.steps))
 
     @abstractmethod
     def update(self, experience: Any, /, steps: int, report: bool) -> Metrics:

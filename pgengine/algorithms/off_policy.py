@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, TypeVar
 
 from pgengine.algorithms.base import Algorithm, Metrics
 from pgengine.algorithms.hyperparameters import Count, RewardHyperparameters, with_defaults
-from pgengine.collector import Collector, Plan
+from pgengine.collector import Plan
 from pgengine.distribution import Squash
 from pgengine.errors import InvalidInput
 from pgengine.kernels.distributions import SAMPLE, UNIFORM
@@ -41,6 +41,7 @@ H = TypeVar("H", bound=OffPolicyHyperparameters)
 
 
 class OffPolicy(Algorithm[H]):
+    supports = Algorithm.supports | {"remote"}
     saved: ClassVar[tuple[str, ...]] = (
         "actor",
         "critics",
@@ -89,8 +90,8 @@ class OffPolicy(Algorithm[H]):
             **memory,
         }
 
-    def collect(self, collector: Collector) -> Rollout:
-        return collector.collect(UNIFORM if collector.steps < self.hp.learning_starts else SAMPLE)
+    def mode(self, steps: int) -> int:
+        return UNIFORM if steps < self.hp.learning_starts else SAMPLE
 
     def update(self, rollout: Rollout, steps: int, report: bool) -> Metrics:
         hp, metrics = self.hp, {}

@@ -20,6 +20,7 @@ from pgengine.kernels.random import permutation
 from pgengine.layout import Layout
 from pgengine.networks.architecture import Architecture
 from pgengine.normalization import RewardScaler
+from pgengine.off_policy_returns import v_trace
 from pgengine.policy import Policy
 from pgengine.schedule import value_at
 from pgengine.task import Task
@@ -114,14 +115,25 @@ class OnPolicy(Stochastic[H]):
         if self.objective.average:
             error = r.rewards.mean() + (next_values - values).mean() / scale
             self.reward_rate += (1 - (1 - self.hp.reward_rate_step) ** len(values)) * float(error)
-        returns, advantages = self.targets(r, scale, values, next_values)
-        return Batch(r.features, r.actions, r.log_probs, r.discounts, advantages, returns)
-
-    def targets(self, r: Rollout, scale: float, values: Vector, next_values: Vector) -> tuple[Vector, Vector]:
-        """The critic's targets, and the advantages."""
+        if limits := self.trace_limits:
+            return self._corrected(r, scale, values, next_values, *limits)
         advantages, ends = np.empty_like(values), (r.terminated, r.truncated)
         estimators.gae(r.rewards, scale, values, next_values, *ends, self.n_envs, self.gamma, self.lam, advantages)
-        return values + advantages, advantages
+        return Batch(r.features, r.actions, r.log_probs, r.discounts, advantages, values + advantages)
+
+    @property
+    def trace_limits(self) -> tuple[float, float] | None:
+        """V-trace's ρ̄ and c̄, if rollouts come from a policy that is some updates old."""
+        return (1.0, 1.0) if self.task.remote else None
+
+    def _corrected(self, r: Rollout, scale: float, values: Vector, next_values: Vector, rho: float, c: float) -> Batch:
+        """As if the present policy had played. So PPO clips around that one (Hilton et al., 2021), not the old one."""
+        log_probs = self.distribution.likelihood(self.actor.predict(r.features), r.actions).log_probs
+        ratios, ended = np.exp(log_probs - r.log_probs), r.terminated | r.truncated
+        traces = np.minimum(ratios, rho), self.lam * np.minimum(ratios, c)
+        rewards, discounts = (scale * r.rewards).astype(np.float32), np.float32(self.gamma) * ~r.terminated
+        returns, advantages = v_trace(rewards, values, next_values, discounts, ended, *traces, self.n_envs)
+        return Batch(r.features, r.actions, log_probs, r.discounts, advantages, returns)
 
     def _values(self, r: Rollout) -> tuple[Vector, Vector]:
         if not self.critic:

@@ -72,7 +72,7 @@ class PPO(Proximal[PPOHyperparameters]):
     id = "ppo"
     title = "Proximal policy optimisation"
     Hyperparameters = PPOHyperparameters
-    supports = Algorithm.supports | {"recurrent"}
+    supports = Algorithm.supports | {"recurrent", "remote"}
 
 
 def _approx_kl(ratio: Vector) -> float:

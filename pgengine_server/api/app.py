@@ -9,13 +9,60 @@ from starlette.middleware import Middleware
 
 from pgengine.errors import InvalidInput, Problem
 from pgengine.validation import nearest
-from pgengine_server.api import catalogue, checkpoints, curves, datasets, events, health, jobs, openapi, policies
+from pgengine_server.api import (
+    acting,
+    catalogue,
+    checkpoints,
+    curves,
+    dashboard,
+    datasets,
+    decisions,
+    deployments,
+    episodes,
+    events,
+    experiments,
+    exports,
+    findings,
+    generation,
+    health,
+    job_lists,
+    jobs,
+    kserve,
+    metrics,
+    openapi,
+    policies,
+    simulators,
+    webhooks,
+)
 from pgengine_server.api.guard import Guard
 from pgengine_server.api.inputs import refuse_unknown_parameters
 from pgengine_server.api.problems import REFUSALS, documented, explain, problem
 from pgengine_server.api.services import Services
 
-_ROUTERS = [module.router for module in (health, catalogue, jobs, curves, events, checkpoints, policies, datasets)]
+_RESOURCES = (
+    health,
+    catalogue,
+    jobs,
+    job_lists,
+    curves,
+    events,
+    findings,
+    checkpoints,
+    simulators,
+    policies,
+    acting,
+    generation,
+    episodes,
+    exports,
+    kserve,
+    deployments,
+    decisions,
+    datasets,
+    experiments,
+    webhooks,
+    metrics,
+    dashboard,
+)
 
 
 class _App(FastAPI):
@@ -30,7 +77,7 @@ def create_app(services: Services) -> FastAPI:
         title="pgengine",
         summary="Train policy-gradient agents and query their policies.",
         version=version("pgengine"),
-        middleware=[Middleware(Guard, services.settings), Middleware(policies.ActShortcut)],
+        middleware=[Middleware(Guard, services.settings), Middleware(acting.ActShortcut)],
         dependencies=[Depends(refuse_unknown_parameters)],
         exception_handlers={
             **dict.fromkeys((*REFUSALS, Exception), _explain),
@@ -45,8 +92,8 @@ def create_app(services: Services) -> FastAPI:
         redoc_url=None,
     )
     app.state.services = services
-    for router in _ROUTERS:
-        app.include_router(router)
+    for resource in _RESOURCES:
+        app.include_router(resource.router)
     return app
 
 

@@ -15,14 +15,18 @@ router = APIRouter(tags=["jobs"])
 
 class Checkpoint(Resource):
     id: str
-    job_id: str
+    job_id: str | None
+    """Null for a policy that no job made."""
     step: int
     size: int
     """Of the policy's file, in bytes."""
     evaluation: Evaluation | None
     """The better of `greedy` and `sampled`."""
     greedy: Evaluation | None
+    """Null with remote simulators, which only sample."""
     sampled: Evaluation | None
+    pruned: bool
+    """Whether its file has been deleted to save room, so that it no longer answers."""
     created_at: datetime
 
 

@@ -1,15 +1,26 @@
 """Who may call: the checks of Host, Origin and key that every request passes."""
 
+import asyncio
 import hmac
 import ipaddress
+from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from starlette import status
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from pgengine.validation import Model
 from pgengine_server.api.problems import problem
 from pgengine_server.settings import Settings, StartupError
+
+_HELLO_SECONDS = 10
+
+
+class _Hello(Model):
+    api_key: str | None = None
 
 
 def check_exposure(settings: Settings, host: str) -> None:
@@ -26,13 +37,51 @@ class Guard:
         self._serves = lru_cache(64)(self._serves_host)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            return await self._guard_socket(scope, receive, send)
         refusal = None if scope["type"] == "lifespan" else self._refusal(scope)
-        await (refusal or self._app)(scope, receive, send)
+        return await (refusal or self._app)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> Response | None:
         if self._key and scope["path"] == "/health":  # load balancers have no key, and call by address
             return None
         headers = dict(scope["headers"])
+        if refusal := self._stranger(headers):
+            return refusal
+        # The page's files hold no data, and a browser cannot send a key when it asks for them.
+        if not self._key or scope["path"] == "/" or scope["path"].startswith("/dashboard/"):
+            return None
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() == b"bearer" and self._is_key(token):
+            return None
+        detail = "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'"
+        return problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
+
+    async def _guard_socket(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The key comes in the first message, because a browser can set no header and a URL ends up in logs."""
+        socket = WebSocket(scope, receive, send)
+        if refusal := self._stranger(dict(scope["headers"])):
+            return await socket.send_denial_response(refusal)
+        await socket.accept()
+        with suppress(WebSocketDisconnect):
+            key = None
+            with suppress(TimeoutError, ValueError):
+                hello = await asyncio.wait_for(socket.receive(), _HELLO_SECONDS)
+                if hello["type"] == "websocket.disconnect":
+                    return None
+                key = _Hello.model_validate_json(hello.get("text") or hello.get("bytes") or b"").api_key or ""
+            if key is None or (self._key and not self._is_key(key.encode())):
+                refusal = problem(401, 'the first message must be {"api_key": KEY}, with the right key if there is one')
+                await socket.send_text(bytes(refusal.body).decode())
+                return await socket.close(status.WS_1008_POLICY_VIOLATION)
+            await socket.send_text('{"ready":true}')
+            await self._app(scope, *_accepted(receive, send))
+        return None
+
+    def _is_key(self, token: bytes) -> bool:
+        return hmac.compare_digest(token.strip(), self._key)
+
+    def _stranger(self, headers: dict[bytes, bytes]) -> Response | None:
         host = headers.get(b"host", b"").decode("latin-1")
         if not self._serves(host):
             return problem(403, "this server does not answer to that Host; add the name to PGENGINE_ALLOWED_HOSTS")
@@ -41,11 +90,6 @@ class Guard:
             origin = headers[b"origin"].decode("latin-1").partition("://")[2]
             if origin.lower() != host.lower() and _host_name(origin) not in self._hosts:
                 return problem(403, "requests from pages of another origin are refused")
-        if self._key:
-            scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-            if not (scheme.lower() == b"bearer" and hmac.compare_digest(token.strip(), self._key)):
-                detail = "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'"
-                return problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
         return None
 
     def _serves_host(self, host: str) -> bool:
@@ -54,6 +98,22 @@ class Guard:
             return True
         name = _host_name(host)
         return name in self._hosts or _is_loopback(name)
+
+
+def _accepted(receive: Receive, send: Send) -> tuple[Receive, Send]:
+    """For a route that is to see a socket from its start, though the guard has already opened it."""
+    opening = [{"type": "websocket.connect"}]
+
+    async def replay() -> Message:
+        return opening.pop() if opening else await receive()
+
+    async def forward(message: Message) -> None:
+        if message["type"] == "websocket.http.response.start":  # too late for a status
+            await send({"type": "websocket.close", "code": status.WS_1008_POLICY_VIOLATION})
+        elif message["type"] in ("websocket.send", "websocket.close"):
+            await send(message)
+
+    return replay, forward
 
 
 def _key(settings: Settings) -> bytes:

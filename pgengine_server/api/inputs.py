@@ -7,6 +7,7 @@ from typing import Any
 import jiter
 from fastapi import Request
 from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
 
 from pgengine.errors import InvalidInput
 from pgengine.validation import nearest
@@ -64,7 +65,7 @@ def _nul_paths(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, ...]
             yield from _nul_paths(item, (*path, str(key)))
 
 
-async def refuse_unknown_parameters(request: Request) -> None:
+async def refuse_unknown_parameters(request: HTTPConnection) -> None:
     known = {parameter.alias for parameter in request.scope["route"].dependant.query_params}
     for name in request.query_params:
         if name not in known:

@@ -1,106 +1,23 @@
 """Jobs: submitting, reading and steering them."""
 
 import time
-from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated
 
 from fastapi import APIRouter, BackgroundTasks, Header, Query, Request, Response
-from pydantic import Field, RootModel
 from starlette.concurrency import run_in_threadpool
 
-from pgengine.analysis.spec import AnalysisResult, AnalysisSpec
-from pgengine.datasets.recording import RecordSpec
-from pgengine.envs.catalogue import EnvironmentSpec
 from pgengine.jobs import KINDS
-from pgengine.results import Evaluation
-from pgengine.spaces import Space
+from pgengine.spec import Environment
 from pgengine.validation import Model, Steps, validate
 from pgengine_server.api.inputs import read_body, read_settings
+from pgengine_server.api.job_resources import Job
 from pgengine_server.api.openapi import JOB_REQUEST, json_body
 from pgengine_server.api.problems import documented
-from pgengine_server.api.resources import Cursor, Limit, Page, Resource
 from pgengine_server.api.services import UseServices
-from pgengine_server.api.submission import submit
+from pgengine_server.api.submission import environment_of, submit
 from pgengine_server.store import jobs
 
 router = APIRouter(tags=["jobs"])
-
-
-class JobError(Resource):
-    code: str
-    message: str
-    step: int | None
-
-
-class JobEnvironment(Resource, extra="forbid"):
-    type: str
-    id: str
-    kwargs: dict[str, Any] | None
-    """Null if they take over 16 KiB; `GET /v1/jobs/{id}/environment` has them."""
-    max_episode_steps: int | None
-
-
-class _Job(Resource):
-    id: str
-    name: str | None
-    status: jobs.Status
-    status_reason: str | None
-    """Why it waits or is being retried."""
-    error: JobError | None
-    steps: int
-    """Transitions so far, over all environments; for an analysis, episodes."""
-    total_steps: int
-    policy_id: str | None
-    """The best checkpoint so far."""
-    evaluation: Evaluation | None
-    """That checkpoint, on episodes that played no part in picking it."""
-    environment: JobEnvironment | None
-    algorithm: str | None
-    seed: int
-    observation_space: Space
-    action_space: Space
-    reproducible: bool
-    """Whether the same request and seed give the same weights."""
-    backend: str | None
-    """What runs the networks: `kernels` or `torch`."""
-    created_at: datetime
-    started_at: datetime | None
-    finished_at: datetime | None
-
-
-class TrainJob(_Job):
-    kind: Literal["train"]
-    dataset: str | None
-    init_from: str | None
-    """The checkpoint that it started from."""
-    hyperparameters: dict[str, Any]
-    """In full: the request's, over the preset's, over the algorithm's defaults."""
-    eval_freq: int
-    log_freq: int
-    n_eval_episodes: int
-    eval_max_steps: int
-
-
-class RecordJob(_Job, RecordSpec, extra="ignore"):
-    kind: Literal["record"]
-    dataset_id: str | None
-    """What it has recorded, once it has succeeded."""
-
-
-class AnalysisJob(_Job, AnalysisSpec, extra="ignore"):
-    kind: Literal["gradient_analysis"]
-    result: AnalysisResult | None
-    """Once it has succeeded. Always null in a list of jobs."""
-
-
-class Job(RootModel[Annotated[TrainJob | RecordJob | AnalysisJob, Field(discriminator="kind")]]):
-    @classmethod
-    def of(cls, job: jobs.Job) -> Self:
-        return cls.model_validate(vars(job) | job.spec)
-
-
-class JobPage(Page[Job]):
-    pass
 
 
 class ResumeRequest(Model):
@@ -145,23 +62,6 @@ async def create_job(
     return Job.of(job)
 
 
-@router.get("/v1/jobs")
-def list_jobs(
-    services: UseServices,
-    status: Annotated[list[jobs.Status], Query(default_factory=list, max_length=10, description="May be repeated.")],
-    kind: str | None = None,
-    algorithm: str | None = None,
-    environment: str | None = None,
-    limit: Limit = 100,
-    cursor: Cursor = None,
-) -> JobPage:
-    """Newest first."""
-    page = jobs.page(
-        services.db, limit=limit, cursor=cursor, status=status, kind=kind, algorithm=algorithm, environment=environment
-    )
-    return JobPage(data=[Job.of(job) for job in page.jobs], next_cursor=page.next_cursor)
-
-
 @router.get("/v1/jobs/{job_id}", responses=documented(404))
 async def get_job(
     job_id: str,
@@ -179,10 +79,9 @@ async def get_job(
 
 
 @router.get("/v1/jobs/{job_id}/environment", responses=documented(404))
-def get_job_environment(job_id: str, services: UseServices) -> EnvironmentSpec | None:
+def get_job_environment(job_id: str, services: UseServices) -> Environment | None:
     """With its kwargs, however large."""
-    environment = jobs.whole_spec(services.db, jobs.get(services.db, job_id))["environment"]
-    return EnvironmentSpec.model_validate(environment) if environment else None
+    return environment_of(services.db, job_id)
 
 
 @router.delete("/v1/jobs/{job_id}", status_code=204, responses=documented(404))

@@ -2,12 +2,15 @@
 
 from typing import Annotated, Generic, TypeVar
 
-from fastapi import Query
+from fastapi import Path, Query
 from pydantic import BaseModel, ConfigDict
 
 T = TypeVar("T")
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in the page.")]
 Cursor = Annotated[str | None, Query(description="The `next_cursor` of the page before.")]
+PolicyName = Annotated[
+    str, Path(description="A checkpoint's id, a job's for its best checkpoint so far, or a deployment's name.")
+]
 
 
 class Resource(BaseModel):

@@ -16,14 +16,16 @@ def serve(settings: Settings, host: str, port: int) -> None:
         class Server(uvicorn.Server):
             async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
                 # Uvicorn waits for open responses before it tells the app, so streams have to be told first.
-                services.changes.stop()
+                services.stop()
                 await super().shutdown(sockets)
 
         config = uvicorn.Config(
             create_app(services),
             host=host,
             port=port,
-            ws="none",
+            ws="websockets-sansio",
+            ws_max_size=settings.max_body_bytes,
+            ws_per_message_deflate=False,
             log_level="warning",
             access_log=False,  # a line would cost more than the query that it records
             proxy_headers=False,

@@ -4,12 +4,15 @@ import asyncio
 from functools import partial
 from typing import Annotated
 
-from fastapi import Depends, Request
+from fastapi import Depends
+from starlette.requests import HTTPConnection
 
 from pgengine_server import store
 from pgengine_server.api.environments import Environments
+from pgengine_server.api.exchanges import Exchanges
 from pgengine_server.api.inference import Inference
 from pgengine_server.api.poller import Poller
+from pgengine_server.api.worker_queries import WorkerQueries
 from pgengine_server.settings import Settings
 from pgengine_server.store import events
 from pgengine_server.store.wakeups import Wakeups
@@ -21,18 +24,25 @@ class Services:
         self.db = store.connect(settings)
         self.wakeups = Wakeups(settings)
         self.environments = Environments(settings)
-        self.inference = Inference(settings, self.db, self.wakeups)
+        self.workers = WorkerQueries(settings, self.db, self.wakeups)
+        self.inference = Inference(settings, self.db, self.workers)
+        self.simulators = Exchanges(self.db, self.wakeups)
         self.dataset_work = asyncio.Semaphore(1)
         """Uploads are parsed in turn: threads would be no faster, and each takes memory."""
         self.changes = Poller(partial(events.latest, self.db), tick_seconds=0.01)
         """Each job's last event number, which every change to the job raises."""
+
+    def stop(self) -> None:
+        """End all waiting, so that streams and held requests do not keep the server from shutting down."""
+        self.changes.stop()
+        self.simulators.stop()
 
     def close(self) -> None:
         self.wakeups.close()
         self.db.close()
 
 
-async def _services(request: Request) -> Services:
+async def _services(request: HTTPConnection) -> Services:
     services: Services = request.app.state.services
     return services
 

@@ -4,23 +4,22 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
+from pydantic import TypeAdapter
 from starlette.concurrency import run_in_threadpool
 
 from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
 from pgengine.errors import InvalidInput
 from pgengine.jobs import KINDS, Given, JobRequest, parse, with_environment
 from pgengine.policy_info import PolicyInfo
+from pgengine.spec import Environment
 from pgengine_server.api import datasets
 from pgengine_server.api.inputs import parse_json
 from pgengine_server.api.services import Services
 from pgengine_server.store import Database, NotFound, checkpoints, jobs
+from pgengine_server.store.checkpoints import Checkpoint
 
-
-class _Source(NamedTuple):
-    info: PolicyInfo
-    file: bytes
+_ENVIRONMENT = TypeAdapter[Environment | None](Environment | None)
 
 
 async def submit(services: Services, body: bytes, key: str | None) -> jobs.Job:
@@ -28,7 +27,8 @@ async def submit(services: Services, body: bytes, key: str | None) -> jobs.Job:
     if idempotency and (earlier := await run_in_threadpool(jobs.replay, services.db, idempotency)):
         return earlier
     request, source = await run_in_threadpool(_pin, services.db, request)
-    info = await services.environments.describe(request.environment) if request.environment else None
+    registered = request.environment if isinstance(request.environment, EnvironmentSpec) else None
+    info = await services.environments.describe(registered) if registered else None
     return await run_in_threadpool(_create, services, request, info, source, idempotency)
 
 
@@ -41,37 +41,43 @@ def _parse(body: bytes, key: str | None) -> tuple[JobRequest, jobs.Idempotency |
     return request, jobs.Idempotency(key, hashlib.sha256(text.encode()).hexdigest())
 
 
-def _pin(db: Database, request: JobRequest) -> tuple[JobRequest, _Source | None]:
+def _pin(db: Database, request: JobRequest) -> tuple[JobRequest, Checkpoint | None]:
     """The request with the checkpoint that its policy stands for now, of which the job gets a copy."""
     field = KINDS[request.kind].policy_field
     if (name := getattr(request, field)) is None:
         return with_environment(request, lambda: None), None
     with _named_by(field):
         checkpoint = checkpoints.resolve(db, name)
+        pinned = request.model_copy(update={field: checkpoint.id})
+        return with_environment(pinned, lambda: checkpoint.job_id and environment_of(db, checkpoint.job_id)), checkpoint
 
-        def trained_in() -> EnvironmentSpec | None:
-            environment = jobs.whole_spec(db, jobs.get(db, checkpoint.job_id))["environment"]
-            return EnvironmentSpec.model_validate(environment) if environment else None
 
-        source = _Source(PolicyInfo.model_validate(checkpoint.info), checkpoints.file(db, checkpoint.id))
-        return with_environment(request.model_copy(update={field: checkpoint.id}), trained_in), source
+def environment_of(db: Database, job_id: str) -> Environment | None:
+    return _ENVIRONMENT.validate_python(jobs.whole_spec(db, jobs.get(db, job_id))["environment"])
 
 
 def _create(
     services: Services,
     request: JobRequest,
     environment: EnvironmentInfo | None,
-    source: _Source | None,
+    source: Checkpoint | None,
     idempotency: jobs.Idempotency | None,
 ) -> jobs.Job:
     settings, dataset_id = services.settings, getattr(request, "dataset", None)
-    policy, file = source or (None, None)
+    policy = PolicyInfo.model_validate(source.info) if source else None
     with _named_by("dataset"):
         dataset = None if dataset_id is None else datasets.load(services, dataset_id)
         given = Given(environment, policy, dataset, settings.max_job_memory_bytes, settings.max_dataset_bytes)
-        spec = KINDS[request.kind].resolve(request, given).model_dump(mode="json")
+    kind = KINDS[request.kind]
+    spec = kind.resolve(request, given).model_dump(mode="json")
+    with _named_by(kind.policy_field if source else "dataset"):
         return jobs.create(
-            services.db, spec, kind=request.kind, name=request.name, idempotency=idempotency, policy=file
+            services.db,
+            spec,
+            kind=request.kind,
+            name=request.name,
+            idempotency=idempotency,
+            policy=source.id if source else None,
         )
 
 

@@ -5,7 +5,21 @@ import sys
 
 import typer
 
-from pgengine_server.cli import analyze, catalogue, datasets, jobs, policies, processes, train
+from pgengine_server.cli import (
+    analyze,
+    catalogue,
+    datasets,
+    deployments,
+    experiments,
+    exports,
+    jobs,
+    policies,
+    processes,
+    simulators,
+    text,
+    train,
+    webhooks,
+)
 
 app = typer.Typer(
     help="Train and serve policy-gradient agents. Client commands read PGENGINE_URL and PGENGINE_API_KEY.",
@@ -15,7 +29,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (processes, train, jobs, policies, datasets, analyze, catalogue):
+for module in (
+    processes,
+    train,
+    jobs,
+    experiments,
+    policies,
+    text,
+    exports,
+    deployments,
+    simulators,
+    datasets,
+    analyze,
+    webhooks,
+    catalogue,
+):
     app.add_typer(module.commands)
 
 

@@ -1,12 +1,17 @@
 """Policies and trainer states, in chunks: both databases cap a value's size, and a long write blocks SQLite."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import sqlalchemy as sa
 
-from pgengine_server.store.tables import checkpoints, chunks
+from pgengine_server.store.database import Database
+from pgengine_server.store.errors import NotFound
+from pgengine_server.store.tables.core import checkpoints, chunks
 
 CHUNK_BYTES = 4 * 2**20
+Blob = Iterable[bytes]
+"""A file in chunks, which may be read only once, and need never be in memory together."""
 
 
 def inputs(job_id: str) -> tuple[str, str]:
@@ -29,13 +34,38 @@ def read(connection: sa.Connection, blob: str) -> bytes | None:
     return b"".join(connection.scalars(query)) or None
 
 
+def stream(db: Database, blob: str) -> Iterator[bytes]:
+    """Holds no connection between chunks. NotFound, now or midway, if the blob is deleted."""
+    with db.read() as connection:
+        count = connection.scalar(sa.select(sa.func.count()).where(chunks.c.blob == blob))
+
+    def chunk(position: int) -> bytes:
+        with db.read() as connection:
+            data = connection.scalar(sa.select(chunks.c.data).filter_by(blob=blob, position=position))
+        if data is None:
+            raise NotFound("the file was deleted while it was being read")
+        return bytes(data)
+
+    if not count:
+        raise NotFound("the file has been deleted")
+    return map(chunk, range(count))
+
+
+def copy(connection: sa.Connection, source: str, blob: str, job: int) -> None:
+    """Inside the database."""
+    rows = sa.select(sa.literal(blob), chunks.c.position, sa.literal(job), chunks.c.data).where(chunks.c.blob == source)
+    insert = chunks.insert().from_select(["blob", "position", "job", "data"], rows).returning(chunks.c.position)
+    if not connection.execute(insert).all():
+        raise NotFound(f"there is no policy {source[:100]!r}")
+
+
 def drop(connection: sa.Connection, blob: str) -> None:
     connection.execute(chunks.delete().where(chunks.c.blob == blob))
 
 
 def drop_unpublished(connection: sa.Connection, job: sa.Row[Any]) -> None:
     """Remove what a worker had uploaded when it lost the job."""
-    policies = sa.select(checkpoints.c.id).where(checkpoints.c.job == job.number)
+    policies = sa.select(checkpoints.c.id).where(checkpoints.c.job == job.number, ~checkpoints.c.pruned)
     unused = chunks.c.blob.is_distinct_from(job.state_blob) & chunks.c.blob.not_in(policies)
     unused &= chunks.c.blob.not_in(inputs(job.id))
     connection.execute(chunks.delete().where(chunks.c.job == job.number, unused))

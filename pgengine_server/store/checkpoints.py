@@ -6,17 +6,20 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from pgengine_server.store import blobs, jobs, tables
+from pgengine_server.store import blobs, jobs
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
 from pgengine_server.store.paging import position
-from pgengine_server.store.tables import checkpoints
+from pgengine_server.store.tables import core
+from pgengine_server.store.tables.core import checkpoints
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    job_id: str
+    job_id: str | None
+    """None for a policy that no job made."""
     id: str
+    name: str | None
     step: int
     size: int
     """Of the policy file, in bytes."""
@@ -28,6 +31,9 @@ class Checkpoint:
     sampled: dict[str, Any] | None
     confirmed: dict[str, Any] | None
     """On fresh episodes; set if this was the job's best when it was made."""
+    samples: list[dict[str, Any]] | None
+    pruned: bool
+    """Whether its file has been deleted to save room."""
     created_at: datetime
 
 
@@ -36,8 +42,8 @@ class Page(NamedTuple):
     next_cursor: str | None
 
 
-_SELECT = sa.select(tables.jobs.c.id, *(checkpoints.c[field.name] for field in fields(Checkpoint)[1:])).join_from(
-    checkpoints, tables.jobs
+_SELECT = sa.select(core.jobs.c.id, *(checkpoints.c[field.name] for field in fields(Checkpoint)[1:])).join_from(
+    checkpoints, core.jobs, isouter=True
 )
 
 
@@ -63,6 +69,8 @@ def resolve(db: Database, policy: str) -> Checkpoint:
         row = connection.execute(_SELECT.where(checkpoints.c.id == policy)).first()
     if row is None:
         raise _missing(policy)
+    if row.pruned:
+        raise NotFound(f"{policy} was pruned to save room; its job's best and newest checkpoints are kept")
     return Checkpoint(*row)
 
 

@@ -11,7 +11,8 @@ import sqlalchemy as sa
 
 from pgengine_server.store import jobs
 from pgengine_server.store.database import Database
-from pgengine_server.store.tables import points
+from pgengine_server.store.events import NewEvent
+from pgengine_server.store.tables.watching import points
 
 
 class CurvePoint(NamedTuple):
@@ -19,6 +20,19 @@ class CurvePoint(NamedTuple):
     step: int
     time: datetime
     value: float | None
+
+
+def add(connection: sa.Connection, job: int, steps: int, new: list[tuple[str, int, float, float | None]]) -> NewEvent:
+    rows = [{"job": job, "name": name, "step": step, "time": time, "value": value} for name, step, time, value in new]
+    if rows:
+        connection.execute(points.insert(), rows)
+    times = {time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%S.%fZ}" for time in {row[2] for row in new}}
+    shown = [{"name": name, "step": step, "time": times[time], "value": value} for name, step, time, value in new]
+    return "metrics", {"steps": steps, "points": shown}
+
+
+def rewind(connection: sa.Connection, job: int, last_kept: int) -> None:
+    connection.execute(points.delete().where(points.c.job == job, points.c.step > last_kept))
 
 
 def read(db: Database, job_id: str, names: Collection[str] = (), max_points: int | None = None) -> list[CurvePoint]:

@@ -11,7 +11,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from pgengine_server.settings import Settings, StartupError
 from pgengine_server.store.errors import Unavailable
-from pgengine_server.store.tables import Instant
+from pgengine_server.store.tables.columns import Instant
 
 _PRAGMAS = ("busy_timeout=30000", "foreign_keys=ON", f"journal_size_limit={16 * 2**20}")
 

@@ -11,7 +11,7 @@ from pgengine_server.store import blobs
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import NotFound
 from pgengine_server.store.paging import position
-from pgengine_server.store.tables import dataset_chunks, datasets, jobs
+from pgengine_server.store.tables.core import dataset_chunks, datasets, jobs
 
 _UPLOAD_SECONDS = 3600
 _LISTED = datasets.c.purge_at.is_(None)

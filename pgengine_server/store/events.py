@@ -14,7 +14,8 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from pgengine_server.store.database import Database
-from pgengine_server.store.tables import events, jobs
+from pgengine_server.store.tables.core import jobs
+from pgengine_server.store.tables.watching import events
 
 EventType = Literal["status", "metrics", "checkpoint", "rewind"]
 NewEvent = tuple[EventType, dict[str, Any]]

@@ -1,7 +1,7 @@
 """Jobs, and what a user can do to them."""
 
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
@@ -10,12 +10,12 @@ import pydantic_core
 import sqlalchemy as sa
 
 from pgengine.errors import InvalidInput
-from pgengine_server.store import blobs, datasets
+from pgengine_server.store import blobs, datasets, retention
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
 from pgengine_server.store.events import NewEvent
-from pgengine_server.store.paging import position
-from pgengine_server.store.tables import chunks, events, jobs
+from pgengine_server.store.tables.core import checkpoints, chunks, jobs
+from pgengine_server.store.tables.watching import events
 
 Status = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 ENDED = frozenset({"succeeded", "failed", "cancelled"})
@@ -30,7 +30,7 @@ class Job:
     kind: str
     name: str | None
     environment: str | None
-    """The environment's id; the rest of it is in `spec`."""
+    """The environment's id, or its type if it has none; the rest of it is in `spec`."""
     algorithm: str | None
     spec: dict[str, Any]
     """With null for large kwargs; see `whole_spec`."""
@@ -43,6 +43,7 @@ class Job:
     policy_id: str | None
     evaluation: dict[str, Any] | None
     dataset_id: str | None
+    experiment_id: str | None
     result: dict[str, Any] | None
     reproducible: bool
     backend: str | None
@@ -61,11 +62,6 @@ class Idempotency(NamedTuple):
     request_hash: str
 
 
-class Page(NamedTuple):
-    jobs: list[Job]
-    next_cursor: str | None
-
-
 def create(
     db: Database,
     spec: dict[str, Any],
@@ -73,11 +69,12 @@ def create(
     kind: str = "train",
     name: str | None = None,
     idempotency: Idempotency | None = None,
-    policy: bytes | None = None,
+    policy: str | None = None,
+    experiment_id: str | None = None,
 ) -> Job:
     """Queue a job, or give the one that this key has already made. The caller then wakes a worker.
 
-    The job keeps its own copy of the `policy` that it starts from or plays.
+    The job keeps its own copy of the checkpoint, `policy`, that it starts from or plays.
     """
     environment = spec.get("environment") or {}
     kwargs = pydantic_core.to_json(environment.get("kwargs"))
@@ -89,7 +86,8 @@ def create(
             id=f"job_{secrets.token_hex(12)}",
             kind=kind,
             name=name,
-            environment=environment.get("id"),
+            environment=environment.get("id") or environment.get("type"),
+            experiment_id=experiment_id,
             algorithm=spec.get("algorithm"),
             spec=spec | {"environment": environment | {"kwargs": None}} if apart else spec,
             dataset=spec.get("dataset"),
@@ -102,13 +100,17 @@ def create(
         )
         row = connection.execute(insert.on_conflict_do_nothing().returning(jobs)).first()
         if row:
-            for blob, data in zip(blobs.inputs(row.id), (policy, kwargs if apart else None), strict=True):
-                if data:
-                    connection.execute(chunks.insert(), blobs.split(data, job=row.number, blob=blob))
+            policy_blob, kwargs_blob = blobs.inputs(row.id)
+            if policy:
+                blobs.copy(connection, policy, policy_blob, row.number)
+            if apart:
+                connection.execute(chunks.insert(), blobs.split(kwargs, job=row.number, blob=kwargs_blob))
             return snapshot(change(db, connection, row, status="queued"))
     earlier = replay(db, idempotency) if idempotency else None
     # With none, it was deleted just now.
-    return earlier or create(db, spec, kind=kind, name=name, idempotency=idempotency, policy=policy)
+    return earlier or create(
+        db, spec, kind=kind, name=name, idempotency=idempotency, policy=policy, experiment_id=experiment_id
+    )
 
 
 def replay(db: Database, idempotency: Idempotency) -> Job | None:
@@ -136,38 +138,12 @@ def whole_spec(db: Database, job: Job) -> dict[str, Any]:
     return job.spec | {"environment": environment | {"kwargs": pydantic_core.from_json(kwargs)}}
 
 
-def page(
-    db: Database,
-    *,
-    limit: int = 100,
-    cursor: str | None = None,
-    status: Collection[Status] = (),
-    kind: str | None = None,
-    algorithm: str | None = None,
-    environment: str | None = None,
-) -> Page:
-    """Newest first, and without their results, which may be large."""
-    columns = [sa.null().label("result") if column.name == "result" else column for column in jobs.c]
-    query = sa.select(*columns).order_by(jobs.c.number.desc()).limit(limit + 1)
-    if cursor is not None:
-        query = query.where(jobs.c.number < position(cursor))
-    if status:
-        query = query.where(jobs.c.status.in_(status))
-    if kind is not None:
-        query = query.where(jobs.c.kind == kind)
-    if algorithm is not None:
-        query = query.where(jobs.c.algorithm == algorithm)
-    if environment is not None:
-        query = query.where(jobs.c.environment == environment)
-    with db.read() as connection:
-        found = [snapshot(row) for row in connection.execute(query)]
-    return Page(found[:limit], str(found[limit - 1].number) if len(found) > limit else None)
-
-
 def delete(db: Database, job_id: str) -> None:
     """Remove a job with its curves and policies. A worker that is running it stops at its next write."""
     with db.write() as connection:
-        connection.execute(jobs.delete().where(jobs.c.number == find(connection, job_id, lock=True).number))
+        number = find(connection, job_id, lock=True).number
+        retention.refuse_if_pinned(connection, checkpoints.c.job == number)
+        connection.execute(jobs.delete().where(jobs.c.number == number))
     datasets.purge(db)
 
 

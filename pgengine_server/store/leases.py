@@ -5,21 +5,27 @@ A claim raises the job's token. Every later write locks the job's row and checks
 
 import hashlib
 import secrets
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
 from pgengine_server.settings import Settings
-from pgengine_server.store import blobs, datasets
+from pgengine_server.store import blobs, curves, datasets, feeds, retention
+from pgengine_server.store.blobs import Blob
 from pgengine_server.store.database import Database
-from pgengine_server.store.errors import Fenced, NotFound
+from pgengine_server.store.errors import Fenced
 from pgengine_server.store.events import NewEvent
 from pgengine_server.store.jobs import Job, change, move, snapshot, whole_spec
-from pgengine_server.store.tables import checkpoints, chunks, clean, jobs, points
+from pgengine_server.store.tables.columns import clean
+from pgengine_server.store.tables.core import checkpoints, chunks, jobs
+
+_IN_LINE = (jobs.c.status == "queued") & jobs.c.queued_at.is_not(None)
+Then = Literal["queue", "pause", "stand aside"]
+"""What becomes of a job that is let go unfinished. One that stands aside is queued, but out of line until woken."""
 
 
 class Failure(NamedTuple):
@@ -33,13 +39,15 @@ class Failure(NamedTuple):
 class NewCheckpoint(NamedTuple):
     step: int
     details: dict[str, Any]
-    """info, evaluation, greedy, sampled and confirmed."""
-    policy: bytes
+    """info, evaluation, greedy, sampled, confirmed and samples."""
+    digest: str
+    """Of the policy's content."""
+    policy: Blob
 
 
 class Inputs(NamedTuple):
     spec: dict[str, Any]
-    files: dict[str, bytes]
+    files: dict[str, Blob]
     """Those of state, policy and dataset that the job has."""
 
 
@@ -53,7 +61,10 @@ class Progress:
     points: list[tuple[str, int, float, float | None]] = field(default_factory=list)
     """Name, step, Unix time, value."""
     checkpoints: list[NewCheckpoint] = field(default_factory=list)
-    state: bytes | None = None
+    state: Blob | None = None
+    """Read after the checkpoints' policies, in their order."""
+    chunks: int = 0
+    """How many chunks from simulators the trainer has taken."""
     result: dict[str, Any] | None = None
     """This or `dataset` ends a job that makes no policy, in place of a last state."""
     dataset: bytes | None = None
@@ -70,34 +81,22 @@ class Lease:
     token: int
     state_blob: str | None
 
-    def state(self) -> bytes | None:
-        """The trainer's state to go on from; None for a fresh start."""
-        if self.state_blob is None:
-            return None
-        with self.db.read() as connection:
-            state = blobs.read(connection, self.state_blob)
-        if state is None:
-            raise Fenced
-        return state
-
     def inputs(self) -> Inputs:
-        job = self.job
-        with self.db.read() as connection:
-            policy = blobs.read(connection, blobs.inputs(job.id)[0])
-        try:
-            dataset = datasets.file(self.db, job.spec["dataset"]) if job.spec.get("dataset") else None
-            spec = whole_spec(self.db, job)
-        except NotFound:
-            raise Fenced from None
-        files = {"state": self.state(), "policy": policy, "dataset": dataset}
-        return Inputs(spec, {name: data for name, data in files.items() if data})
+        """Reading them raises NotFound if the job is deleted meanwhile."""
+        job, files = self.job, dict[str, Blob]()
+        for name, blob in (("state", self.state_blob), ("policy", blobs.inputs(job.id)[0])):
+            if blob and (name == "state" or job.spec.get("init_from") or job.spec.get("policy")):
+                files[name] = self._renewing(blobs.stream(self.db, blob))
+        if job.spec.get("dataset"):
+            files["dataset"] = [datasets.file(self.db, job.spec["dataset"])]
+        return Inputs(whole_spec(self.db, job), files)
 
     def record(self, progress: Progress | None = None) -> bool:
         """Renew the lease and write `progress`. Returns whether the user has asked for a pause."""
         with self._publishing(progress, durable=bool(progress and progress.state)) as (_, row):
             return bool(row.pause_requested)
 
-    def release(self, progress: Progress | None, reason: str | None = None) -> Job:
+    def release(self, progress: Progress | None, reason: str | None = None, then: Then = "queue") -> Job:
         """Write the last progress, with the state, and let go: the job is done, paused, or queued for `reason`."""
         made: dict[str, Any] = {"result": progress.result} if progress and progress.result else {}
         if progress and progress.dataset:
@@ -112,12 +111,26 @@ class Lease:
                 return snapshot(move(self.db, connection, row, "succeeded", state_blob=None, **made))
             if row.state_step >= row.total_steps:
                 return snapshot(move(self.db, connection, row, "succeeded"))
-            return snapshot(_requeue(self.db, connection, row, reason))
+            if then == "pause":
+                return snapshot(move(self.db, connection, row, "paused", status_reason=reason))
+            place = {"queued_at": None} if then == "stand aside" else {}
+            return snapshot(_requeue(self.db, connection, row, reason, **place))
 
     def fail(self, failure: Failure, progress: Progress | None = None) -> Job:
         """Let go after a failure: the job goes back to its last checkpoint, or fails."""
         with self._publishing(progress) as (connection, row):
             return snapshot(_crash(self.db, self.settings, connection, row, failure))
+
+    def offer(self, policy: bytes, mode: int, most_steps: int) -> None:
+        """Give the job's simulators a new policy to play."""
+        with self._fenced(durable=False) as (connection, row):
+            feeds.offer(self.db, connection, row.number, policy, mode, most_steps)
+
+    def _renewing(self, blob: Blob) -> Iterator[bytes]:
+        for position, chunk in enumerate(blob, 1):
+            yield chunk
+            if position % 8 == 0:
+                self.record()
 
     @contextmanager
     def _fenced(self, *, durable: bool) -> Iterator[tuple[sa.Connection, sa.Row[Any]]]:
@@ -140,26 +153,26 @@ class Lease:
             return
         saved = {self._checkpoint_id(checkpoint): checkpoint for checkpoint in progress.checkpoints}
         state_blob = f"state_{secrets.token_hex(12)}"
-        files = {blob: checkpoint.policy for blob, checkpoint in saved.items()} | {state_blob: progress.state or b""}
+        files = {blob: checkpoint.policy for blob, checkpoint in saved.items()} | {state_blob: progress.state or ()}
         insert = self.db.insert(chunks).on_conflict_do_nothing()  # a rerun makes the same policies again
         pending: list[dict[str, Any]] = []
-        size, job = 0, self.job.number
-        for chunk in (chunk for blob, data in files.items() for chunk in blobs.split(data, job=job, blob=blob)):
-            pending.append(chunk)
-            size += len(chunk["data"])
-            if size >= blobs.CHUNK_BYTES:
-                with self._fenced(durable=False) as (connection, _):
-                    connection.execute(insert, pending)
-                pending, size = [], 0
+        sizes = Counter[str]()
+        for blob, pieces in files.items():
+            for position, data in enumerate(pieces):
+                pending.append({"job": self.job.number, "blob": blob, "position": position, "data": data})
+                sizes[blob] += len(data)
+                if sum(len(chunk["data"]) for chunk in pending) >= blobs.CHUNK_BYTES:
+                    with self._fenced(durable=False) as (connection, _):
+                        connection.execute(insert, pending)
+                    pending = []
         with self._fenced(durable=durable) as (connection, row):
             if pending:
                 connection.execute(insert, pending)
-            yield connection, self._write(connection, row, progress, saved, state_blob)
+            yield connection, self._write(connection, row, progress, saved, sizes, state_blob)
 
     def _checkpoint_id(self, checkpoint: NewCheckpoint) -> str:
         """From the content, so that a reproducible rerun gives the ids that clients have already seen."""
-        digest = hashlib.sha256(f"{self.job.id}/{checkpoint.step}/".encode())
-        digest.update(checkpoint.policy)
+        digest = hashlib.sha256(f"{self.job.id}/{checkpoint.step}/{checkpoint.digest}".encode())
         return f"ckpt_{digest.hexdigest()[:24]}"
 
     def _write(
@@ -168,16 +181,17 @@ class Lease:
         row: sa.Row[Any],
         progress: Progress,
         saved: dict[str, NewCheckpoint],
+        sizes: Counter[str],
         state_blob: str,
     ) -> sa.Row[Any]:
         values: dict[str, Any] = {name: getattr(progress, name) for name in ("steps", "reproducible", "backend")}
         news: list[NewEvent] = []
         if progress.points or progress.steps != row.steps:
-            news.append(_add_points(connection, row.number, progress.steps, progress.points))
-        for checkpoint_id, (step, details, policy) in saved.items():
-            fresh = {"rewound": False, **details}
+            news.append(curves.add(connection, row.number, progress.steps, progress.points))
+        for checkpoint_id, (step, details, *_) in saved.items():
+            fresh = {"rewound": False, "pruned": False, "size": sizes[checkpoint_id], **details}
             insert = self.db.insert(checkpoints).values(
-                id=checkpoint_id, job=row.number, step=step, size=len(policy), created_at=self.db.now(), **fresh
+                id=checkpoint_id, job=row.number, step=step, created_at=self.db.now(), **fresh
             )
             connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=fresh))
             best = details["confirmed"] is not None
@@ -191,12 +205,17 @@ class Lease:
                 values["crashes"] = 0
             if row.state_blob:
                 blobs.drop(connection, row.state_blob)
-        return change(self.db, connection, row, news, **values)
+            if progress.chunks:
+                feeds.forget(connection, row.number, progress.chunks)
+        row = change(self.db, connection, row, news, **values)
+        if saved:
+            retention.prune(connection, row, self.settings.max_checkpoints_bytes)
+        return row
 
 
 def claim(db: Database, settings: Settings, worker_id: str) -> Lease | None:
     """Take the job that has waited longest, if there is one."""
-    oldest = sa.select(jobs.c.number).where(jobs.c.status == "queued").order_by(jobs.c.queued_at).limit(1)
+    oldest = sa.select(jobs.c.number).where(_IN_LINE).order_by(jobs.c.queued_at).limit(1)
     unclaimed = jobs.c.number == oldest.with_for_update(skip_locked=True, key_share=True).scalar_subquery()
     with db.write() as connection:
         take = jobs.update().where(unclaimed, jobs.c.status == "queued")
@@ -236,17 +255,6 @@ def recover(db: Database, settings: Settings, dead_workers: Sequence[str] = ()) 
         return [snapshot(_crash(db, settings, connection, row, failure)) for row in rows]
 
 
-def _add_points(
-    connection: sa.Connection, job: int, steps: int, new: list[tuple[str, int, float, float | None]]
-) -> NewEvent:
-    rows = [{"job": job, "name": name, "step": step, "time": time, "value": value} for name, step, time, value in new]
-    if rows:
-        connection.execute(points.insert(), rows)
-    times = {time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%S.%fZ}" for time in {row[2] for row in new}}
-    shown = [{"name": name, "step": step, "time": times[time], "value": value} for name, step, time, value in new]
-    return "metrics", {"steps": steps, "points": shown}
-
-
 def _requeue(
     db: Database, connection: sa.Connection, row: sa.Row[Any], reason: str | None, **values: Any
 ) -> sa.Row[Any]:
@@ -271,7 +279,7 @@ def _crash(
 def _rewind(db: Database, connection: sa.Connection, row: sa.Row[Any]) -> sa.Row[Any]:
     """Make the job agree with its saved state. Later checkpoints leave its list, but their ids still serve."""
     last_kept = row.state_step if row.state_blob else -1
-    connection.execute(points.delete().where(points.c.job == row.number, points.c.step > last_kept))
+    curves.rewind(connection, row.number, last_kept)
     own = checkpoints.c.job == row.number
     connection.execute(checkpoints.update().where(own, checkpoints.c.step > last_kept).values(rewound=True))
     candidates = sa.select(checkpoints.c.id, checkpoints.c.confirmed).where(

@@ -1,11 +1,11 @@
-"""Action queries on their way to an inference worker and back, as expiring rows: the same on every broker.
+"""Queries on their way to an inference worker and back, as expiring rows: the same on every broker.
 
 The API calls `submit`, then `Wakeups.inference`, then polls `collect` and hands the reply to `unpack`.
 """
 
 import secrets
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import orjson
 import sqlalchemy as sa
@@ -13,20 +13,23 @@ import sqlalchemy as sa
 from pgengine.errors import InvalidInput, Problem
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import NotFound
-from pgengine_server.store.tables import queries
+from pgengine_server.store.tables.core import queries
+
+Operation = Literal["act", "generate", "play", "export"]
 
 
 class Request(NamedTuple):
+    operation: Operation
     checkpoint_id: str
     query: bytes
 
 
-def submit(db: Database, checkpoint_id: str, query: bytes, seconds: float) -> str:
+def submit(db: Database, request: Request, seconds: float) -> str:
     """Leave a query, as JSON, for `seconds`. Returns its id."""
     query_id = secrets.token_hex(12)
     with db.write(durable=False) as connection:
-        row = {"id": query_id, "checkpoint_id": checkpoint_id, "request": query, "expires_at": db.now(seconds)}
-        connection.execute(queries.insert().values(row))
+        row = {"operation": request.operation, "checkpoint_id": request.checkpoint_id, "request": request.query}
+        connection.execute(queries.insert().values(id=query_id, expires_at=db.now(seconds), **row))
     return query_id
 
 
@@ -57,8 +60,8 @@ def answer(db: Database, query_id: str, respond: Callable[[Request], Mapping[str
     """Reply to a query with what `respond` gives or raises, unless it has expired or has a reply."""
     waiting = (queries.c.id == query_id) & queries.c.reply.is_(None)
     with db.read() as connection:
-        query = sa.select(queries.c.checkpoint_id, queries.c.request).where(waiting, queries.c.expires_at > db.now())
-        row = connection.execute(query).first()
+        query = sa.select(*queries.c["operation", "checkpoint_id", "request"])
+        row = connection.execute(query.where(waiting, queries.c.expires_at > db.now())).first()
     if row is None:
         return
     reply: dict[str, Any] = {}

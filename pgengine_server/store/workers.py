@@ -6,7 +6,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from pgengine_server.store.database import Database
-from pgengine_server.store.tables import workers
+from pgengine_server.store.tables.core import workers
 
 Queue = Literal["training", "inference"]
 BEAT_SECONDS = 1.5

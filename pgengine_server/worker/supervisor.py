@@ -5,13 +5,14 @@ import time
 
 from pgengine_server.store import leases
 from pgengine_server.store.jobs import Job
-from pgengine_server.store.leases import Failure, Lease, NewCheckpoint, Progress
+from pgengine_server.store.leases import Failure, Lease, NewCheckpoint, Progress, Then
+from pgengine_server.worker.feeder import Feeder
 from pgengine_server.worker.messages import Message
 from pgengine_server.worker.trainer_process import Crashed, TrainerProcess
 
 _POLL_SECONDS = 0.25
-_STATE_BYTES_PER_SECOND = 2 * 2**20
-"""Spaces out the saves of a large state. A database takes some 100 MiB a second, so they cost about 2%."""
+_SAVING_SHARE = 0.02
+"""Spaces out the saves of a large state, so that they take about this much of the time."""
 _SHUTDOWN_SECONDS = 20
 """How long a shutdown waits for a safe point before it falls back on the last checkpoint."""
 _SHUTDOWN = "its worker was shut down"
@@ -26,6 +27,8 @@ class Supervisor:
         self._ticks = -1
         self._pause = False
         self._stop_reason: str | None = None
+        self._then: Then = "queue"
+        self._feeder, self._saved_at, self._looked = Feeder(lease, trainer), 0.0, 0.0
 
     def run(self) -> Job:
         """The job as this turn leaves it."""
@@ -45,34 +48,39 @@ class Supervisor:
             return self._fail(Failure("trainer_crashed", str(crash)))
 
     def _begin(self) -> None:
-        spec, files = self._lease.inputs()
-        self._trainer.train(files, kind=self._lease.job.kind, spec=spec, modules=self._settings.env_modules)
+        began, (spec, files) = time.monotonic(), self._lease.inputs()
+        self._trainer.train(files, kind=self._lease.job.kind, spec=spec)
         self._began = self._active = time.monotonic()
-        self._plan_save(files.get("state", b""))
+        self._plan_save(self._began - began)
 
-    def _plan_save(self, last: bytes) -> None:
-        self._save_due = time.monotonic() + max(self._settings.checkpoint_seconds, len(last) / _STATE_BYTES_PER_SECOND)
+    def _plan_save(self, seconds: float) -> None:
+        """`seconds` is how long the last state took to move."""
+        self._save_due = time.monotonic() + max(self._settings.checkpoint_seconds, seconds / _SAVING_SHARE)
 
     def _listen(self) -> Job | None:
-        message = self._trainer.receive(_POLL_SECONDS)
+        message = self._trainer.receive(self._feeder.patience(_POLL_SECONDS))
         if message is None:
-            return None
-        if message.type == "report":
+            self._feeder.feed()
+        elif message.type == "report":
             return self._record(message)
-        if message.fields["ticks"] != self._ticks:
+        elif message.type != "ticks":
+            self._feeder.hear(message)
+        elif message.fields["ticks"] != self._ticks:
             self._ticks, self._active = message.fields["ticks"], time.monotonic()
         return None
 
     def _record(self, report: Message) -> Job | None:
-        progress = _progress(report)
-        if report.fields["failure"]:
+        began, progress = time.monotonic(), _progress(report)
+        if "failure" in report.fields:
             return self._fail(Failure(**report.fields["failure"]), progress)
+        if report.fields.get("stalled"):
+            return self._lease.release(progress, report.fields["stalled"], "pause")
         if report.fields["last"]:
-            return self._lease.release(progress, self._stop_reason)
+            return self._lease.release(progress, self._stop_reason, self._then)
         self._pause = self._lease.record(progress)
         self._renewed = self._active = time.monotonic()
         if progress and progress.state:
-            self._plan_save(progress.state)
+            self._plan_save(self._active - began)
         return None
 
     def _watch(self) -> Job | None:
@@ -104,8 +112,12 @@ class Supervisor:
             self._stop_reason = _SHUTDOWN
         elif self._pause or now > self._deadline:
             self._stop_reason = "going on from a checkpoint"
-        elif now > self._save_due:
-            self._save_due = float("inf")
+        elif (starved := self._feeder.starved) > 1 and now - self._looked > 1:
+            self._looked = now
+            if leases.waiting(self._lease.db, seconds=1):
+                self._stop_reason, self._then = "waiting for its simulators", "stand aside"
+        elif now > self._save_due and now - starved > self._saved_at:
+            self._save_due, self._saved_at = float("inf"), now
             # A job that an idle worker could take does not wait for a second.
             if now - self._began > self._settings.turn_seconds and leases.waiting(self._lease.db, seconds=1):
                 self._stop_reason = "gave way to a waiting job"
@@ -125,5 +137,10 @@ def _progress(report: Message) -> Progress | None:
     if fields is None:
         return None
     blobs = iter(report.blobs)
-    checkpoints = [NewCheckpoint(step, details, next(blobs)) for step, details in fields["checkpoints"]]
-    return Progress(**fields | {"checkpoints": checkpoints} | dict(zip(report.fields["files"], blobs, strict=True)))
+    checkpoints = [NewCheckpoint(step, details, digest, next(blobs)) for step, details, digest in fields["checkpoints"]]
+    progress, files = (
+        Progress(**fields | {"checkpoints": checkpoints}),
+        dict(zip(report.fields["files"], blobs, strict=True)),
+    )
+    progress.state, progress.dataset = files.get("state"), b"".join(files.get("dataset", ()))
+    return progress

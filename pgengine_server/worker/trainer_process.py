@@ -1,18 +1,21 @@
 """The supervisor's handle on a trainer process, which is started ahead of need and kept warm between jobs."""
 
 import contextlib
+import itertools
 import multiprocessing
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import psutil
 
 from pgengine_server import children
+from pgengine_server.settings import Settings
 from pgengine_server.worker import messages
-from pgengine_server.worker.messages import Message
+from pgengine_server.worker.messages import Message, Pieces
 
 _MOST_GROWTH_BYTES = 512 * 2**20  # above what importing torch adds
 _DROP_SECONDS = 2
@@ -23,7 +26,8 @@ class Crashed(Exception):
 
 
 class TrainerProcess:
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._start()
 
     def _start(self) -> None:
@@ -32,23 +36,34 @@ class TrainerProcess:
             # Messages have a socket of their own, so an environment may print what it likes.
             descriptor = theirs.fileno()
             self._child = children.start(
-                "pgengine_server.worker.trainer_main", descriptor, pass_fds=[descriptor], stdout=sys.stderr
+                "pgengine_server.worker.trainer_main",
+                descriptor,
+                env=self._settings.as_environment(),
+                pass_fds=[descriptor],
+                stdout=sys.stderr,
             )
         self.ready = False
         self._busy = False
         self._baseline = 0
         self._spoilt = False
+        self._unread: list[Iterator[bytes]] = []
 
-    def train(self, files: dict[str, bytes], **job: Any) -> None:
+    def train(self, files: Mapping[str, Pieces], **job: Any) -> None:
         self._busy = True
+        self.send("train", list(files.values()), files=list(files), **job)
+
+    def send(self, type_: str, blobs: Sequence[Pieces], **fields: Any) -> None:
+        self._spoilt = True  # if the blobs break off, it is left with half a message
         with self._watching():
-            messages.send(self._connection, "train", list(files.values()), files=list(files), **job)
+            messages.send(self._connection, type_, blobs, **fields)
+        self._spoilt = False
 
     def ask(self, command: str) -> None:
         with contextlib.suppress(OSError):  # `receive` will tell, after any last report
             messages.send(self._connection, command)
 
     def receive(self, seconds: float) -> Message | None:
+        deque(itertools.chain(*self._unread), maxlen=0)
         with self._watching():
             if not self._connection.poll(seconds):
                 if self._child.poll() is not None:  # a process that it forked may hold the socket open
@@ -59,7 +74,8 @@ class TrainerProcess:
             self.ready, self._baseline = True, self.growth()
         elif message.fields.get("last"):
             self._busy = False
-        return message
+        self._unread = [self._watched(blob) for blob in message.blobs]
+        return message._replace(blobs=self._unread)
 
     def growth(self) -> int:
         """Bytes of memory that the process has taken since it became ready."""
@@ -95,6 +111,10 @@ class TrainerProcess:
         if not self._connection.closed:
             children.kill(self._child)
             self._connection.close()
+
+    def _watched(self, blob: Iterator[bytes]) -> Iterator[bytes]:
+        with self._watching():
+            yield from blob
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:

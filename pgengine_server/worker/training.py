@@ -7,7 +7,7 @@ import time
 
 from pgengine_server.settings import Settings
 from pgengine_server.store import Database, Unavailable, datasets, leases
-from pgengine_server.store.errors import Fenced
+from pgengine_server.store.errors import Fenced, NotFound
 from pgengine_server.store.jobs import Job
 from pgengine_server.store.wakeups import Wakeups
 from pgengine_server.worker.supervisor import Supervisor
@@ -24,7 +24,7 @@ class Training:
     ) -> None:
         self._db, self._settings, self._worker_id, self._stopping = db, settings, worker_id, stopping
         self._wakeups = Wakeups(settings)
-        self._trainers = [TrainerProcess() for _ in range(concurrency)]
+        self._trainers = [TrainerProcess(settings) for _ in range(concurrency)]
         self._idle = queue.LifoQueue[TrainerProcess]()
         for trainer in self._trainers:
             self._idle.put(trainer)
@@ -63,7 +63,7 @@ class Training:
         _log(lease.job)
         try:
             _log(Supervisor(lease, trainer, self._stopping, deadline).run())
-        except Fenced:
+        except (Fenced, NotFound):
             log.info("%s was cancelled, deleted or given to another worker", lease.job.id)
         finally:
             trainer.reset(restart=not self._stopping.is_set())

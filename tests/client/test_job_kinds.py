@@ -88,7 +88,7 @@ def test_a_recording_downloads_uploads_and_is_imitated_without_an_environment(cl
 
 @pytest.mark.parametrize("kind", ["record", "gradient_analysis"])
 def test_a_paused_job_of_any_kind_ends_as_an_undisturbed_one_does(client, job, tmp_path, kind):
-    size = {"total_steps": 1500} if kind == "record" else {"estimates": 6, "critic_batches": 2, "reference_batches": 2}
+    size = {"total_steps": 2500} if kind == "record" else {"estimates": 14, "critic_batches": 2, "reference_batches": 2}
     size |= {} if kind == "record" else {"batch_episodes": 4}
     request = {"kind": kind, "policy": job["id"], "environment": "Paced-v0", "seed": 0, **size}
     paused = client.create(request)["id"]

@@ -5,7 +5,7 @@ from alembic.migration import MigrationContext
 
 from pgengine_server import store
 from pgengine_server.settings import Settings, StartupError
-from pgengine_server.store import jobs, tables
+from pgengine_server.store import job_lists, jobs, tables
 from tests.server.harness import free_port
 
 
@@ -26,7 +26,7 @@ def test_down_and_up_again_with_rows_in_place(database):
     with pytest.raises(StartupError, match="pgengine migrate"):
         store.connect(database.settings)
     store.migrate(database.settings)
-    assert jobs.page(database.db).jobs == []
+    assert job_lists.page(database.db).jobs == []
 
 
 def test_processes_may_migrate_at_once(database):

@@ -20,9 +20,11 @@ from pgengine_server.store import (
     curves,
     datasets,
     events,
+    job_lists,
     jobs,
     leases,
     queries,
+    retention,
     tables,
 )
 from pgengine_server.store.errors import Fenced
@@ -42,7 +44,8 @@ def shared(request, tmp_path_factory):
 @pytest.fixture
 def db(shared):
     with shared.db.write() as connection:
-        connection.execute(tables.jobs.delete())
+        connection.execute(tables.core.pins.delete())
+        connection.execute(tables.core.jobs.delete())
     return shared.db
 
 
@@ -60,11 +63,19 @@ def lose_worker(db, **settings):
     return job
 
 
+def pieces(data):
+    return [row["data"] for row in blobs.split(data)]
+
+
+def files(lease):
+    return {name: b"".join(blob) for name, blob in lease.inputs().files.items()}
+
+
 def progress(step, *, state=None, policy=None):
     evaluation = {"score": step}
     details = {"info": {}} | dict.fromkeys(("evaluation", "greedy", "sampled", "confirmed"), evaluation)
-    saved = [NewCheckpoint(step, details, policy)] if policy else []
-    return Progress(step, points=[("loss", step, 0.0, 1 / step)], checkpoints=saved, state=state)
+    saved = [NewCheckpoint(step, details, str(hash(policy)), [policy])] if policy else []
+    return Progress(step, points=[("loss", step, 0.0, 1 / step)], checkpoints=saved, state=state and pieces(state))
 
 
 def count(db, table):
@@ -79,7 +90,7 @@ def together(function, times=8):
 
 def test_one_key_makes_one_job(db):
     made = together(lambda: jobs.create(db, SPEC, idempotency=jobs.Idempotency("key", "a")).id)
-    assert len(set(made)) == count(db, tables.jobs) == 1
+    assert len(set(made)) == count(db, tables.core.jobs) == 1
     with pytest.raises(Conflict):
         jobs.create(db, SPEC, idempotency=jobs.Idempotency("key", "b"))
 
@@ -92,16 +103,16 @@ def test_each_job_is_claimed_once(db):
 def test_pages_hold_each_match_once(db):
     made = [jobs.create(db, SPEC | {"algorithm": name}).id for name in ["ppo", "sac"] * 3]
     jobs.cancel(db, made[0])
-    first = jobs.page(db, limit=2, algorithm="ppo")
-    second = jobs.page(db, limit=2, algorithm="ppo", cursor=first.next_cursor)
+    first = job_lists.page(db, limit=2, algorithm="ppo")
+    second = job_lists.page(db, limit=2, algorithm="ppo", cursor=first.next_cursor)
     assert ([job.id for job in first.jobs + second.jobs], second.next_cursor) == (made[4::-2], None)
-    assert [job.id for job in jobs.page(db, status=["cancelled"], environment="CartPole-v1").jobs] == made[:1]
+    assert [job.id for job in job_lists.page(db, status=["cancelled"], environment="CartPole-v1").jobs] == made[:1]
     with pytest.raises(InvalidInput, match="cursor"):
-        jobs.page(db, cursor="9" * 30)
+        job_lists.page(db, cursor="9" * 30)
 
 
 def test_text_that_no_database_takes_finds_nothing(db):
-    assert jobs.page(db, environment="\0\ud800").jobs == []
+    assert job_lists.page(db, environment="\0\ud800").jobs == []
     with pytest.raises(NotFound):
         checkpoints.resolve(db, "job_\0\ud800")
 
@@ -121,7 +132,7 @@ def test_every_write_of_a_former_holder_is_refused(db, loss):
             with pytest.raises(Fenced):
                 write(late)
     assert events.latest(db, [lease.job.id]) == before
-    assert count(db, tables.points) == count(db, tables.chunks) == 0
+    assert count(db, tables.watching.points) == count(db, tables.core.chunks) == 0
 
 
 def test_a_crash_rewinds_to_the_saved_state_and_old_ids_still_serve(db):
@@ -135,7 +146,7 @@ def test_a_crash_rewinds_to_the_saved_state_and_old_ids_still_serve(db):
     lose_worker(db)
 
     lease = claim(db)
-    assert (lease.state(), lease.job.steps) == (b"state", 20)
+    assert (files(lease)["state"], lease.job.steps) == (b"state", 20)
     assert (lease.job.policy_id, lease.job.evaluation) == (kept.policy_id, {"score": 10})
     assert [point.step for point in curves.read(db, job_id)] == [10, 20]
     assert [checkpoint.step for checkpoint in checkpoints.page(db, job_id).checkpoints] == [10]
@@ -163,14 +174,20 @@ def test_large_states_survive_and_only_the_newest_is_kept(db):
     for step in (10, 20):
         state = os.urandom(2 * blobs.CHUNK_BYTES + 1)
         lease.record(progress(step, state=state))
-    assert count(db, tables.chunks) == 3
+    assert count(db, tables.core.chunks) == 3
     with db.write() as connection:  # what a worker leaves when it dies during an upload
-        connection.execute(tables.chunks.insert(), blobs.split(b"x", job=lease.job.number, blob="state_unfinished"))
+        connection.execute(
+            tables.core.chunks.insert(), blobs.split(b"x", job=lease.job.number, blob="state_unfinished")
+        )
     lose_worker(db)
-    assert claim(db).state() == state
-    assert count(db, tables.chunks) == 3
+    assert files(claim(db))["state"] == state
+    assert count(db, tables.core.chunks) == 3
     jobs.delete(db, lease.job.id)
-    assert [count(db, table) for table in (tables.chunks, tables.points, tables.events)] == [0, 0, 0]
+    assert [count(db, table) for table in (tables.core.chunks, tables.watching.points, tables.watching.events)] == [
+        0,
+        0,
+        0,
+    ]
 
 
 def test_a_pause_outlasts_a_crash_and_a_resume_withdraws_it(db):
@@ -231,22 +248,22 @@ def test_a_workers_refusal_reaches_the_asker_unchanged(db, error):
     def refuse(request):
         raise error
 
-    query_id = queries.submit(db, "ckpt_1", b"{}", 60)
+    query_id = queries.submit(db, queries.Request("act", "ckpt_1", b"{}"), 60)
     assert queries.collect(db, [query_id]) == {}
     queries.answer(db, query_id, refuse)
     queries.answer(db, query_id, lambda request: {"action": "from a doubled message"})
     with pytest.raises(type(error)) as raised:
         queries.unpack(queries.collect(db, [query_id])[query_id])
     assert raised.value.args == error.args
-    assert count(db, tables.queries) == 0
+    assert count(db, tables.core.queries) == 0
 
 
 def test_an_expired_query_is_dropped_unanswered(db):
-    query_id = queries.submit(db, "ckpt_1", b"{}", -1)
+    query_id = queries.submit(db, queries.Request("act", "ckpt_1", b"{}"), -1)
     queries.answer(db, query_id, lambda request: {"action": 0})
     assert queries.collect(db, [query_id]) == {}
     queries.drop_expired(db)
-    assert count(db, tables.queries) == 0
+    assert count(db, tables.core.queries) == 0
 
 
 def test_sqlite_gives_a_deleted_jobs_space_back(embedded):
@@ -284,14 +301,18 @@ def test_a_jobs_inputs_survive_their_deletion_and_a_crash_and_go_with_the_job(db
     rows, kwargs = os.urandom(blobs.CHUNK_BYTES + 1), {"start": [0.5] * 10_000}
     dataset = datasets.create(db, rows, {}, None)
     spec = SPEC | {"dataset": dataset.id, "environment": {"id": "big", "kwargs": kwargs}}
-    job = jobs.create(db, spec, policy=b"weights")
+    source = started(db).release(progress(100, state=b"state", policy=b"weights"))
+    spec["init_from"] = source.policy_id
+    job = jobs.create(db, spec, policy=source.policy_id)
+    jobs.delete(db, source.id)
     assert job.spec["environment"]["kwargs"] is None
     datasets.delete(db, dataset.id)
     assert dataset not in datasets.page(db).datasets
     with pytest.raises(NotFound):
         jobs.create(db, spec)
     claim(db).fail(Failure("trainer_crashed", "killed"))
-    assert claim(db).inputs() == (spec, {"policy": b"weights", "dataset": rows})
+    lease = claim(db)
+    assert (lease.inputs().spec, files(lease)) == (spec, {"policy": b"weights", "dataset": rows})
     jobs.delete(db, job.id)
     with pytest.raises(NotFound):
         datasets.file(db, dataset.id)
@@ -307,3 +328,34 @@ def test_a_recording_is_published_only_by_the_worker_that_holds_its_job(db):
     ended = claim(db).release(done)
     assert [each.id for each in datasets.page(db).datasets if each.job_id == job.id] == [ended.dataset_id]
     assert (ended.status, datasets.file(db, ended.dataset_id)) == ("succeeded", b"rows")
+
+
+def test_pruning_spares_the_best_the_newest_the_pinned_and_what_a_crash_would_go_back_to(db):
+    def save(step, best, **more):
+        report = progress(step, policy=bytes([step]) * 100, **more)
+        if not best:
+            report.checkpoints[0].details["confirmed"] = None
+        lease.record(report)
+        return [each.step for each in checkpoints.page(db, job_id).checkpoints if not each.pruned]
+
+    lease = started(db, max_checkpoints_bytes=250)
+    job_id = lease.job.id
+    assert save(1, True) == [1]
+    first = jobs.get(db, job_id).policy_id
+    with db.write() as connection:
+        retention.pin(connection, first, "deployment 'shop'")
+    assert save(2, True) == [1, 2]
+    second = jobs.get(db, job_id).policy_id
+    assert save(3, True, state=b"state") == [1, 3]
+    assert save(4, True) == [1, 3, 4]
+    assert save(5, False) == [1, 3, 4, 5]
+    assert save(6, False) == [1, 3, 4, 6]
+    assert count(db, tables.core.chunks) == 5
+    with pytest.raises(NotFound, match="pruned"):
+        checkpoints.resolve(db, second)
+    with pytest.raises(NotFound), db.write() as connection:
+        retention.pin(connection, second, "deployment 'shop'")
+    with pytest.raises(Conflict, match="deployment 'shop'"):
+        jobs.delete(db, job_id)
+    lose_worker(db)
+    assert checkpoints.file(db, claim(db).job.policy_id) == bytes([3]) * 100

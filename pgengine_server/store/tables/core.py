@@ -1,64 +1,18 @@
-"""The tables. Any change here needs a migration."""
-
-from datetime import UTC, datetime
-from typing import Any
+"""Datasets; jobs with their checkpoints; workers; queries in flight."""
 
 import sqlalchemy as sa
 
-
-class Instant(sa.TypeDecorator[datetime]):
-    """A time in UTC. SQLite alone would drop the offset without converting."""
-
-    impl = sa.DateTime(timezone=True)
-    cache_ok = True
-
-    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
-        return value and value.astimezone(UTC)
-
-    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
-        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
-
-
-def clean(text: str) -> str:
-    """Spells out the NULs and lone surrogates that a database or a JSON encoder would refuse."""
-    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
-
-
-class Text(sa.TypeDecorator[str]):
-    """Text that may come from outside."""
-
-    impl = sa.Text
-    cache_ok = True
-
-    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
-        return value and clean(value)
-
-
-_JSON = sa.JSON(none_as_null=True)
-
-metadata = sa.MetaData(
-    naming_convention={
-        "pk": "pk_%(table_name)s",
-        "fk": "fk_%(table_name)s_%(column_0_name)s",
-        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
-        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
-    }
-)
-
-
-def _job(**options: Any) -> sa.Column[int]:
-    return sa.Column("job", sa.BigInteger, sa.ForeignKey("jobs.number", ondelete="CASCADE"), nullable=False, **options)
-
+from pgengine_server.store.tables.columns import JSON, Instant, Text, metadata, of_job, serial
 
 datasets = sa.Table(
     "datasets",
     metadata,
-    sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    serial(),
     sa.Column("id", Text, nullable=False, unique=True),
     sa.Column("name", Text),
     sa.Column("job_id", Text),
     sa.Column("size", sa.BigInteger, nullable=False),
-    sa.Column("info", _JSON, nullable=False),
+    sa.Column("info", JSON, nullable=False),
     sa.Column("created_at", Instant, nullable=False),
     sa.Column("purge_at", Instant, index=True),  # set while it is being stored, and once it is deleted
     sqlite_autoincrement=True,
@@ -75,25 +29,26 @@ dataset_chunks = sa.Table(
 jobs = sa.Table(
     "jobs",
     metadata,
-    sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    serial(),
     sa.Column("id", Text, nullable=False, unique=True),
     sa.Column("kind", Text, nullable=False),
     sa.Column("name", Text),
     sa.Column("environment", Text),
     sa.Column("algorithm", Text),
-    sa.Column("spec", _JSON, nullable=False),
+    sa.Column("spec", JSON, nullable=False),
     sa.Column("dataset", Text, sa.ForeignKey("datasets.id"), index=True),  # that it learns from
+    sa.Column("experiment_id", Text, index=True),
     sa.Column("idempotency_key", Text, unique=True),
     sa.Column("request_hash", Text),
     sa.Column("status", Text, nullable=False),
     sa.Column("status_reason", Text),
-    sa.Column("error", _JSON),
+    sa.Column("error", JSON),
     sa.Column("steps", sa.BigInteger, nullable=False, default=0),
     sa.Column("total_steps", sa.BigInteger, nullable=False),
     sa.Column("policy_id", Text),
-    sa.Column("evaluation", _JSON),
+    sa.Column("evaluation", JSON),
     sa.Column("dataset_id", Text),  # that it has recorded
-    sa.Column("result", _JSON),
+    sa.Column("result", JSON),
     sa.Column("reproducible", sa.Boolean, nullable=False, default=True),
     sa.Column("backend", Text),
     sa.Column("last_event", sa.BigInteger, nullable=False, default=0),
@@ -105,49 +60,38 @@ jobs = sa.Table(
     sa.Column("state_blob", Text),
     sa.Column("state_step", sa.BigInteger, nullable=False, default=0),
     sa.Column("created_at", Instant, nullable=False),
-    sa.Column("queued_at", Instant, nullable=False),
+    sa.Column("queued_at", Instant),  # null while it stands aside until its simulators send more
     sa.Column("started_at", Instant),
     sa.Column("finished_at", Instant),
     sa.Index(None, "status", "queued_at"),
-    sqlite_autoincrement=True,  # a deleted job's number is never used again
-)
-
-points = sa.Table(
-    "points",
-    metadata,
-    _job(primary_key=True),
-    sa.Column("name", Text, primary_key=True),
-    sa.Column("step", sa.BigInteger, primary_key=True),
-    sa.Column("time", sa.Double, nullable=False),  # Unix time
-    sa.Column("value", sa.Double),
-    sqlite_with_rowid=False,
-)
-
-events = sa.Table(
-    "events",
-    metadata,
-    _job(primary_key=True),
-    sa.Column("number", sa.BigInteger, primary_key=True),
-    sa.Column("type", Text, nullable=False),
-    sa.Column("data", _JSON, nullable=False),
-    sa.Column("time", Instant, nullable=False),
+    sqlite_autoincrement=True,
 )
 
 checkpoints = sa.Table(
     "checkpoints",
     metadata,
     sa.Column("id", Text, primary_key=True),  # also names the policy's blob
-    _job(),
+    of_job(nullable=True),  # null for a policy that no job made
+    sa.Column("name", Text),
     sa.Column("step", sa.BigInteger, nullable=False),
     sa.Column("size", sa.BigInteger, nullable=False),
-    sa.Column("info", _JSON, nullable=False),
-    sa.Column("evaluation", _JSON),
-    sa.Column("greedy", _JSON),
-    sa.Column("sampled", _JSON),
-    sa.Column("confirmed", _JSON),
-    sa.Column("rewound", sa.Boolean, nullable=False),
+    sa.Column("info", JSON, nullable=False),
+    sa.Column("evaluation", JSON),
+    sa.Column("greedy", JSON),
+    sa.Column("sampled", JSON),
+    sa.Column("confirmed", JSON),
+    sa.Column("samples", JSON),
+    sa.Column("rewound", sa.Boolean, nullable=False, default=False),
+    sa.Column("pruned", sa.Boolean, nullable=False, default=False),
     sa.Column("created_at", Instant, nullable=False),
     sa.Index(None, "job", "step"),
+)
+
+pins = sa.Table(
+    "pins",
+    metadata,
+    sa.Column("checkpoint", Text, sa.ForeignKey("checkpoints.id"), primary_key=True),
+    sa.Column("holder", Text, primary_key=True),
 )
 
 chunks = sa.Table(
@@ -155,7 +99,7 @@ chunks = sa.Table(
     metadata,
     sa.Column("blob", Text, primary_key=True),
     sa.Column("position", sa.Integer, primary_key=True),
-    _job(index=True),
+    of_job(nullable=True, index=True),
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
 
@@ -174,6 +118,7 @@ queries = sa.Table(
     "queries",
     metadata,
     sa.Column("id", Text, primary_key=True),
+    sa.Column("operation", Text, nullable=False),
     sa.Column("checkpoint_id", Text, nullable=False),
     sa.Column("expires_at", Instant, nullable=False),
     sa.Column("request", sa.LargeBinary),

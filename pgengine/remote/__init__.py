@@ -1,0 +1,1 @@
+"""Learning from simulators that run elsewhere and drive the exchange themselves."""

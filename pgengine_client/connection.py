@@ -1,0 +1,119 @@
+"""What all calls share: the address, the key, errors and retries."""
+
+import json
+import math
+import os
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx
+
+from pgengine_client.errors import ApiError, ClientError, Unreachable
+
+RETRY_PAUSE = 0.25
+
+
+class Connection:
+    def __init__(
+        self, url: str | None = None, api_key: str | None = None, *, timeout: float = 120, patience: float = 30
+    ) -> None:
+        url = url or os.environ.get("PGENGINE_URL") or "http://127.0.0.1:8000"
+        api_key = (api_key or os.environ.get("PGENGINE_API_KEY", "")).strip()
+        # Checked here because the HTTP library's own complaint would quote the key.
+        if not (api_key.isascii() and api_key.isprintable()):
+            raise ClientError("the API key must be printable ASCII")
+        headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        try:
+            self._http = httpx.Client(base_url=url, headers=headers, timeout=httpx.Timeout(timeout, connect=5))
+        except httpx.InvalidURL as error:
+            raise ClientError(f"the server's URL is not valid: {error}") from None
+        if self._http.base_url.scheme not in ("http", "https"):
+            raise ClientError("the server's URL must start with http:// or https://")
+        self.url = str(self._http.base_url.copy_with(userinfo=b"")).rstrip("/")
+        self._api_key, self._timeout, self._patience = api_key, timeout, patience
+        self._reached = False
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _pages(self, path: str, **params: Any) -> Iterator[Any]:
+        while True:
+            page = self._send("GET", path, params=params).json()
+            yield from page["data"]
+            if page["next_cursor"] is None:
+                return
+            params["cursor"] = page["next_cursor"]
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        body: Mapping[str, Any] | bytes | None = None,
+        *,
+        params: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        retry: bool = True,
+        stream: bool = False,
+    ) -> httpx.Response:
+        # NaN is sent as it is, so that the server names the field that holds it.
+        content = body if isinstance(body, bytes | None) else json.dumps(body, default=plain)
+        request = self._http.build_request(
+            method,
+            path,
+            content=content,
+            params={name: value for name, value in (params or {}).items() if value is not None},
+            headers={"Content-Type": "application/json", **(headers or {})},
+        )
+        deadline = math.inf
+        while True:
+            failure: ClientError
+            try:
+                response = self._http.send(request, stream=stream)
+                self._reached = True
+                if response.is_success:
+                    return response
+                response.read()
+                failure, may_pass = ApiError(response), method == "GET" and response.status_code in (502, 503, 504)
+            except httpx.TransportError as error:
+                failure = Unreachable(f"no answer from {self.url}: {error}")
+                may_pass = self._reached or not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            deadline = min(deadline, time.monotonic() + self._patience)
+            if not (retry and may_pass and time.monotonic() < deadline):
+                raise failure
+            time.sleep(RETRY_PAUSE)
+
+    def _save(self, source: str, path: str | os.PathLike[str], **params: Any) -> Path:
+        """Streams to a file. A download that breaks off leaves `path` as it was."""
+        target = Path(path)
+        partial = target.with_name(f"{target.name}.{uuid.uuid4().hex[:8]}.part")
+        try:
+            with closing(self._send("GET", source, params=params, stream=True)) as response, partial.open("wb") as file:
+                file.writelines(response.iter_bytes())
+            return partial.replace(target)
+        except httpx.TransportError as error:
+            raise Unreachable(f"the download from {self.url} broke off: {error}") from None
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def path_of(*parts: str) -> str:
+    return "/v1/" + "/".join(quote(part, safe="") for part in parts)
+
+
+def plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")

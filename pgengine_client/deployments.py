@@ -1,0 +1,7 @@
+"""Deployments and their decisions."""
+
+from pgengine_client.connection import Connection
+
+
+class Deployments(Connection):
+    pass

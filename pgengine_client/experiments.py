@@ -1,0 +1,7 @@
+"""Experiments."""
+
+from pgengine_client.connection import Connection
+
+
+class Experiments(Connection):
+    pass

@@ -1,0 +1,7 @@
+"""Webhooks."""
+
+from pgengine_client.connection import Connection
+
+
+class Webhooks(Connection):
+    pass

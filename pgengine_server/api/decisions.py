@@ -1,0 +1,5 @@
+"""Logged decisions and their rewards."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""Deployments."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

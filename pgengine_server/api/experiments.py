@@ -1,0 +1,5 @@
+"""Experiments: several seeds, or a search."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

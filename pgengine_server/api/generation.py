@@ -1,0 +1,5 @@
+"""Text from language models."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

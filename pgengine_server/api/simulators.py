@@ -1,0 +1,86 @@
+"""Remote simulators, over HTTP and WebSocket."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import orjson
+from fastapi import APIRouter, Request, Response, WebSocket, WebSocketDisconnect
+
+from pgengine.remote.exchange import Step
+from pgengine_server.api.inputs import read_body
+from pgengine_server.api.openapi import json_body
+from pgengine_server.api.problems import REFUSALS, documented, explain
+from pgengine_server.api.resources import Cursor, Limit, Page, Resource
+from pgengine_server.api.services import UseServices
+from pgengine_server.store import feeds, jobs
+
+router = APIRouter(tags=["simulators"], responses=documented(404))
+
+
+class Actions(Resource):
+    action: Any = None
+    """For one observation. Null where the episode has just ended: reset, and send the new observation."""
+    actions: list[Any] | None = None
+    """For a batch, likewise."""
+    state: str | None
+    """To be sent with the next step."""
+    status: jobs.Status
+    done: bool
+    """Whether the job has ended, so that there are no more actions."""
+
+
+class Simulator(Resource):
+    number: int
+    copies: int
+    """Of the environment, in each of its steps."""
+    steps: int
+    connected_at: datetime
+    seen_at: datetime
+
+
+class SimulatorPage(Page[Simulator]):
+    pass
+
+
+_EXAMPLES = {
+    "The first step": {"observation": [0.0, 0.1, 0.0, -0.1]},
+    "Each later one": {"observation": [0.0, 0.3, 0.0, -0.4], "reward": 1, "terminated": False, "state": "…"},
+}
+
+
+@router.post(
+    "/v1/jobs/{job_id}/step",
+    response_model=Actions,
+    responses=documented(409, 413, 415),
+    openapi_extra=json_body(Step, _EXAMPLES),
+)
+async def step(job_id: str, request: Request, services: UseServices) -> Response:
+    """Report what the last action led to, and get the next. Safe to repeat: a step with the same `state` counts once.
+
+    The answer waits while the learner is behind; after 20 seconds of that, a 503 asks for the same step again.
+    The same path takes a WebSocket, whose first message is `{"api_key": …}` and whose later ones are steps.
+    """
+    answer = await services.simulators.step(job_id, await read_body(request, services.settings.max_body_bytes))
+    return Response(orjson.dumps(answer), media_type="application/json")
+
+
+@router.websocket("/v1/jobs/{job_id}/step")
+async def step_by_socket(job_id: str, socket: WebSocket, services: UseServices) -> None:
+    """Each message gets one answer: the actions, or problem details. The guard has read the first message."""
+    await socket.accept()
+    with suppress(WebSocketDisconnect):
+        while (message := await socket.receive())["type"] == "websocket.receive":
+            try:
+                body = message.get("bytes") or (message.get("text") or "").encode()
+                answer = orjson.dumps(await services.simulators.step(job_id, body))
+            except REFUSALS as error:
+                answer = bytes(explain(error).body)
+            await socket.send_text(answer.decode())
+
+
+@router.get("/v1/jobs/{job_id}/simulators")
+def list_simulators(job_id: str, services: UseServices, limit: Limit = 100, cursor: Cursor = None) -> SimulatorPage:
+    """Those that have ever connected, newest first."""
+    page = feeds.page(services.db, job_id, limit=limit, cursor=cursor)
+    return SimulatorPage.model_validate({"data": page.simulators, "next_cursor": page.next_cursor})

@@ -1,0 +1,5 @@
+"""Deployments and their decisions."""
+
+import typer
+
+commands = typer.Typer()

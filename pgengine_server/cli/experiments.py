@@ -1,0 +1,5 @@
+"""Experiments."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Moving policies out and in."""
+
+import typer
+
+commands = typer.Typer()

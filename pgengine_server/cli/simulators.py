@@ -1,0 +1,38 @@
+"""Simulators for remote jobs."""
+
+from typing import Annotated
+
+import typer
+
+from pgengine_server.cli.terminal import AsJson, JobId, connect, fail, print_json, print_table
+
+commands = typer.Typer()
+
+
+@commands.command()
+def simulate(
+    job_id: JobId,
+    environment: Annotated[str, typer.Argument(help="A Gymnasium id, or MODULE:ID to import your own first.")],
+    copies: Annotated[int, typer.Option(min=1, help="Copies of the environment to step together.")] = 1,
+) -> None:
+    """Play an environment on this machine for a remote job, until the job has ended."""
+    import gymnasium
+
+    try:
+        envs = gymnasium.make_vec(environment, copies)
+    except (gymnasium.error.Error, ImportError) as error:
+        fail(str(error))
+    with connect() as client:
+        job = client.simulate(envs, job_id=job_id)
+    typer.echo(f"{job_id} {job['status']} at step {job['steps']:,}")
+
+
+@commands.command()
+def simulators(job_id: JobId, as_json: AsJson = False) -> None:
+    """List the simulators that have connected to a job."""
+    with connect() as client:
+        found = list(client.simulators(job_id))
+    if as_json:
+        return print_json(found)
+    rows = [(each["number"], each["copies"], each["steps"], each["seen_at"]) for each in found]
+    return print_table(("NUMBER", "COPIES", "STEPS", "LAST SEEN"), rows)

@@ -1,0 +1,5 @@
+"""Generating text."""
+
+import typer
+
+commands = typer.Typer()

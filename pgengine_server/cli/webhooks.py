@@ -1,0 +1,5 @@
+"""Webhooks."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,1 @@
+"""Alembic's migrations: the only way in which a schema comes to be."""

@@ -1,0 +1,1 @@
+"""Deployments, their history and their logged decisions."""

@@ -1,0 +1,11 @@
+"""A policy as ONNX."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pgengine_server.store.queries import Request
+from pgengine_server.worker.answering import Answering
+
+
+def export(means: Answering, request: Request) -> Mapping[str, Any]:
+    raise NotImplementedError
