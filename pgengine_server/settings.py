@@ -65,9 +65,11 @@ class Settings(BaseSettings):
     max_job_memory_bytes: ByteSize = ByteSize(8 * 2**30)
     """The most memory that a job may need."""
     max_body_bytes: ByteSize = ByteSize(16 * 2**20)
-    """The largest request body, other than a dataset."""
+    """The largest request body, other than a dataset or a policy file."""
     max_dataset_bytes: ByteSize = ByteSize(256 * 2**20)
     """The largest dataset, both as an uploaded file and as stored, at 8 bytes a number."""
+    max_policy_bytes: ByteSize = ByteSize(256 * 2**20)
+    """The largest policy file that may be uploaded, or exported as ONNX."""
     max_checkpoints_bytes: ByteSize = ByteSize(2**30)
     """Past this, a job's oldest checkpoints are pruned; never its best, its newest or a deployed one."""
 

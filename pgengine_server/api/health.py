@@ -16,10 +16,16 @@ class Health(Resource):
     training_workers: int
     """Worker processes heard from in the last seconds. With none, jobs are accepted and wait."""
     inference_workers: int
+    needs_key: bool
+    """Whether every other call needs a key."""
 
 
 @router.get("/health", openapi_extra={"security": []})
 def get_health(services: UseServices) -> Health:
     """200 once jobs can be submitted; 503 while the database is away. Needs no key."""
     queues = [worker.queue for worker in workers.alive(services.db)]
-    return Health(training_workers=queues.count("training"), inference_workers=queues.count("inference"))
+    return Health(
+        training_workers=queues.count("training"),
+        inference_workers=queues.count("inference"),
+        needs_key=bool(services.settings.api_key and services.settings.api_key.get_secret_value().strip()),
+    )

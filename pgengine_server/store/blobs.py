@@ -19,7 +19,7 @@ def inputs(job_id: str) -> tuple[str, str]:
     return f"policy_{job_id}", f"kwargs_{job_id}"
 
 
-def split(data: bytes, **key: object) -> list[dict[str, Any]]:
+def split(data: bytes | memoryview, **key: object) -> list[dict[str, Any]]:
     """The rows that hold `data`, without copying it."""
     view = memoryview(data)
     return [
