@@ -8,6 +8,7 @@ from pgengine.errors import Diverged
 from pgengine.kernels.compile import Matrix, Matrix64, Stream
 from pgengine.kernels.random import integers
 from pgengine.policy import Policy
+from pgengine.policy_info import LogMark
 from pgengine.results import Evaluation
 from pgengine.seeding import Purpose
 from pgengine.state import Stateful
@@ -21,6 +22,7 @@ class Demonstrations(NamedTuple):
 
     observations: Matrix64
     actions: Matrix64
+    trained_on: tuple[LogMark, ...] = ()
 
     def split(self, seed: int) -> tuple["Demonstrations", "Demonstrations", "Demonstrations"]:
         """Rows to train on; a twentieth to pick the best checkpoint by; and a twentieth to score it on."""
@@ -31,6 +33,13 @@ class Demonstrations(NamedTuple):
         ]
         return parts[2], parts[0], parts[1]
 
+    def hold_out(self, seed: int) -> tuple["Demonstrations", "HeldOutEvaluator"]:
+        rows, *held_out = self.split(seed)
+        return rows, HeldOutEvaluator(*held_out)
+
+    def collector(self, policy: Policy, size: int, stream: Stream) -> "DemonstrationCollector":
+        return DemonstrationCollector(self, policy, size, stream)
+
 
 class DemonstrationCollector(Stateful):
     """Batches drawn with replacement; each row counts as a step."""
@@ -39,16 +48,17 @@ class DemonstrationCollector(Stateful):
     restored_exactly = True
 
     def __init__(self, rows: Demonstrations, policy: Policy, size: int, stream: Stream) -> None:
-        rows = rows._replace(observations=policy.layout.begin(rows.observations))  # a dataset has no masks
-        self.table, self.policy, self.size, self.stream, self.steps = np.hstack(rows), policy, size, stream, 0
-        policy.encoder.observe(rows.observations)
+        observations = policy.layout.begin(rows.observations)  # with every action allowed
+        self.table, self.policy, self.stream, self.steps = np.hstack([observations, rows.actions]), policy, stream, 0
+        self.places = np.empty(size, np.int64)
+        """The rows of the latest batch."""
+        policy.encoder.observe(observations)
 
     def collect(self, mode: int) -> tuple[Matrix, Matrix]:
         """Features, and actions as the distribution would have drawn them."""
-        places, width = np.empty(self.size, np.int64), self.policy.layout.width
-        integers(self.stream, len(self.table), places)
-        batch = self.table.take(places, axis=0)
-        self.steps += self.size
+        integers(self.stream, len(self.table), self.places)
+        batch, width = self.table.take(self.places, axis=0), self.policy.layout.width
+        self.steps += len(batch)
         return self.policy.encoder.encode(batch[:, :width]), self.policy.distribution.actions(batch[:, width:])
 
     def metrics(self) -> dict[str, float]:
@@ -67,7 +77,7 @@ class HeldOutEvaluator:
         self._rows = {Purpose.SELECTION: selection, Purpose.CONFIRMATION: confirmation}
 
     def evaluate(self, policy: Policy, deterministic: bool, seed: int, *purpose: int) -> Evaluation:
-        (observations, controls), distribution, total = self._rows[Purpose(purpose[0])], policy.distribution, 0.0
+        (observations, controls, _), distribution, total = self._rows[Purpose(purpose[0])], policy.distribution, 0.0
         for start in range(0, len(controls), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             outputs = policy.actor.predict(policy.encoder.encode(observations[rows]))

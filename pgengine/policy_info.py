@@ -13,6 +13,20 @@ from pgengine.state import State
 from pgengine.validation import Model
 
 
+class LogMark(Model):
+    """A deployment's log, as far as some decision."""
+
+    id: str
+    deployment: str
+    until: float
+    """That decision's time, in Unix seconds."""
+
+
+def latest(*marks: LogMark) -> tuple[LogMark, ...]:
+    """The furthest mark in each log."""
+    return tuple({mark.id: mark for mark in sorted(marks, key=lambda mark: mark.until)}.values())
+
+
 class PolicyInfo(Model):
     algorithm: str
     environment: str | None
@@ -30,6 +44,8 @@ class PolicyInfo(Model):
     """What a tanh keeps within the bounds: a continuous action's sample, or its mean. The rest is clipped."""
     deterministic: bool = True
     """Whether a query that does not say gets the greedy action: true if that scored at least as well as sampling."""
+    trained_on: tuple[LogMark, ...] = ()
+    """The logs that it, or any policy that it started from, has learnt from. Estimates use only later decisions."""
 
     @property
     def layout(self) -> Layout:

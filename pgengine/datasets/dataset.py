@@ -10,6 +10,7 @@ from pgengine import archive
 from pgengine.datasets import layout
 from pgengine.demonstrations import Demonstrations
 from pgengine.errors import InvalidInput
+from pgengine.policy_info import LogMark
 from pgengine.spaces import Box, Rows, Space
 from pgengine.state import prefixed, section
 from pgengine.validation import Model
@@ -26,9 +27,16 @@ class DatasetInfo(Model):
     """The file's columns that make an observation, in order. Empty for a recording."""
     action_columns: tuple[str, ...] = ()
     extra_columns: tuple[str, ...] = ()
-    """Those of reward, terminated, truncated, done and episode that are kept. Nothing learns from them."""
+    """Those of reward, terminated, truncated, done and episode that are kept; a log has propensity, time and masks."""
     ignored_columns: tuple[str, ...] = ()
     """The file's other columns."""
+    log: LogMark | None = None
+    """The deployment's log that it was made from."""
+
+    def require_log(self) -> LogMark:
+        if self.log is None:
+            raise InvalidInput.of("dataset", "has no propensities; make one from a deployment's log")
+        return self.log
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +63,7 @@ class Dataset:
         observations, actions = fitted.observations, fitted.actions
         observations -= layout.starts(observation_space)
         actions -= layout.starts(action_space)
-        return Demonstrations(observations, actions)
+        return Demonstrations(observations, actions, (self.info.log,) if self.info.log else ())
 
     def to_bytes(self) -> bytes:
         arrays: dict[str, Any] = {"observations": self.observations, "actions": self.actions, "lines": self.lines}

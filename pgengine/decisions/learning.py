@@ -1,0 +1,82 @@
+"""A log as what a trainer learns from and is scored on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pgengine.datasets.dataset import Dataset
+from pgengine.decisions import options
+from pgengine.decisions.estimators import self_normalised
+from pgengine.decisions.log import Log
+from pgengine.demonstrations import DemonstrationCollector, Demonstrations, HeldOutEvaluator
+from pgengine.errors import InvalidInput
+from pgengine.kernels.compile import Matrix, Stream, Vector
+from pgengine.kernels.distributions import MASKED
+from pgengine.policy import Policy
+from pgengine.policy_info import LogMark
+from pgengine.results import Evaluation
+from pgengine.seeding import Purpose
+from pgengine.spaces import Space
+from pgengine.warm_start import same_layout
+
+_PARTS = 10
+
+
+class Decisions(NamedTuple):
+    features: Matrix
+    actions: Matrix
+    propensities: Vector
+    returns: Vector
+    """To the episode's end, standardised over the log."""
+
+
+def check_log(dataset: Dataset, observation_space: Space, action_space: Space) -> None:
+    info = dataset.info
+    info.require_log()
+    if not (same_layout(info.observation_space, observation_space) and same_layout(info.action_space, action_space)):
+        raise InvalidInput.of("dataset", "was logged with other spaces than this job has")
+    if (episodes := int(dataset.extras["episode"][-1]) + 1) < _PARTS:
+        raise InvalidInput.of("dataset", f"needs {_PARTS} episodes, or decisions outside any, and has {episodes}")
+
+
+class LoggedDecisions(NamedTuple):
+    log: Log
+    trained_on: tuple[LogMark, ...]
+
+    @classmethod
+    def of(cls, dataset: Dataset, observation_space: Space, action_space: Space) -> "LoggedDecisions":
+        return cls(Log.of(dataset, observation_space, action_space), (dataset.info.require_log(),))
+
+    def hold_out(self, seed: int) -> tuple["LoggedDecisions", "LogEvaluator"]:
+        """A tenth of the episodes to pick the best checkpoint by, and a tenth to score it on."""
+        parts = self.log.deal(_PARTS, np.random.default_rng([seed, Purpose.SELECTION]))
+        return self._replace(log=self.log[parts > 1]), LogEvaluator(self.log[parts == 0], self.log[parts == 1])
+
+    def collector(self, policy: Policy, size: int, stream: Stream) -> "LogCollector":
+        return LogCollector(self.log, policy, size, stream)
+
+
+class LogCollector(DemonstrationCollector):
+    def __init__(self, log: Log, policy: Policy, size: int, stream: Stream) -> None:
+        super().__init__(Demonstrations(log.observations, log.actions), policy, size, stream)
+        if masks := policy.layout.masks:
+            self.table[:, policy.layout.width - masks : policy.layout.width] = np.where(log.allowed, 0, MASKED)
+        returns = (log.returns - log.returns.mean()) / (log.returns.std() or 1)
+        self._outcomes = log.propensities.astype(np.float32), returns.astype(np.float32)
+
+    def collect(self, mode: int) -> Decisions:  # type: ignore[override]
+        return Decisions(*super().collect(mode), *(column[self.places] for column in self._outcomes))
+
+
+class LogEvaluator(HeldOutEvaluator):
+    """Scores a policy by the self-normalised estimate of its return, on episodes that it did not train on."""
+
+    def __init__(self, selection: Log, confirmation: Log) -> None:
+        self._logs = {Purpose.SELECTION: selection, Purpose.CONFIRMATION: confirmation}
+
+    def evaluate(self, policy: Policy, deterministic: bool, seed: int, *purpose: int) -> Evaluation:
+        log, choices = self._logs[Purpose(purpose[0])], policy.distribution.choices
+        probabilities = options.probabilities_under(policy, log.observations, log.allowed)
+        ratios = log.ratios(choices, options.greedy(choices, probabilities) if deterministic else probabilities)
+        score, episodes = self_normalised(log, ratios), int(log.first.sum())
+        return Evaluation(metric="estimated_return", score=score, episodes=episodes, deterministic=deterministic)
