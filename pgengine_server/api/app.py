@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.middleware import Middleware
+from starlette.types import ASGIApp
 
 from pgengine.errors import InvalidInput, Problem
 from pgengine.validation import nearest
@@ -34,6 +35,7 @@ from pgengine_server.api import (
     simulators,
     webhooks,
 )
+from pgengine_server.api.cors import with_cors
 from pgengine_server.api.guard import Guard
 from pgengine_server.api.inputs import refuse_unknown_parameters
 from pgengine_server.api.problems import REFUSALS, documented, explain, problem
@@ -66,6 +68,10 @@ _RESOURCES = (
 
 
 class _App(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        # Outside even the handler of our own faults, so that a page on another origin can read every error.
+        return with_cors(super().build_middleware_stack(), self.state.services.settings)
+
     def openapi(self) -> dict[str, Any]:
         if self.openapi_schema is None:
             self.openapi_schema = openapi.complete(super().openapi())

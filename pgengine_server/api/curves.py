@@ -1,19 +1,27 @@
-"""A job's learning curves."""
+"""Jobs' learning curves."""
 
-import csv
-import io
+from collections.abc import Iterator
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-import orjson
 from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
 
+from pgengine.errors import InvalidInput
+from pgengine_server.api import curve_files
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Page, Resource
 from pgengine_server.api.services import UseServices
 from pgengine_server.store import curves
+from pgengine_server.store.levels import LAST_STEP
 
-router = APIRouter(tags=["jobs"])
+router = APIRouter(tags=["jobs"], responses=documented(404))
+
+Names = Annotated[list[str], Query(default_factory=list, max_length=100, description="Repeat for several curves.")]
+MaxPoints = Annotated[int | None, Query(ge=1, description="Thin each curve, keeping its peaks and its ends.")]
+Step = Annotated[int, Query(ge=0, le=LAST_STEP, description="Inclusive.")]
+LastStep = Annotated[int | None, Query(ge=0, le=LAST_STEP, description="Inclusive.")]
+Format = Literal["json", "csv", "tensorboard"]
 
 
 class CurvePoint(Resource):
@@ -25,34 +33,87 @@ class CurvePoint(Resource):
 
 
 class CurvePage(Page[CurvePoint]):
+    last_event: int
+    """Send it as `Last-Event-ID` to the job's events to follow on from here. The first points may come again."""
+
+
+class JobsCurvePoint(CurvePoint):
+    job_id: str
+
+
+class JobsCurvePage(Page[JobsCurvePoint]):
     pass
 
 
-@router.get(
-    "/v1/jobs/{job_id}/curves",
-    response_model=CurvePage,
-    responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}, **documented(404)},
-)
+class Curve(Resource):
+    name: str
+    points: int
+    last_step: int
+    last_value: float | None
+
+
+class CurveList(Page[Curve]):
+    pass
+
+
+def _files(binary_type: str) -> dict[int | str, dict[str, Any]]:
+    text, binary = {"schema": {"type": "string"}}, {"schema": {"type": "string", "format": "binary"}}
+    return {200: {"content": {"text/csv": text, binary_type: binary}}}
+
+
+@router.get("/v1/jobs/{job_id}/curves/names")
+def list_curves(job_id: str, services: UseServices) -> CurveList:
+    """The curves that the job has so far."""
+    return CurveList.model_validate({"data": curves.listed(services.db, job_id)})
+
+
+@router.get("/v1/jobs/{job_id}/curves", response_model=CurvePage, responses=_files("application/octet-stream"))
 def get_curves(
     job_id: str,
     services: UseServices,
-    name: Annotated[list[str], Query(default_factory=list, max_length=100, description="Repeat for several curves.")],
-    max_points: Annotated[int | None, Query(ge=1, description="Thin each curve, keeping its peaks.")] = None,
-    format: Literal["json", "csv"] = "json",
+    name: Names,
+    max_points: MaxPoints = None,
+    min_step: Step = 0,
+    max_step: LastStep = None,
+    format: Format = "json",
 ) -> Response:
-    """The points of all curves, or of the named ones, by rising step."""
-    points = curves.read(services.db, job_id, name, max_points)
+    """The points of all curves, or of the named ones, by rising step. `tensorboard` gives an event file."""
+    reading = curves.reading(services.db, job_id, _selection(name, max_points, min_step, max_step))
     if format == "csv":
-        return Response(as_csv(points), media_type="text/csv")
-    page = {"data": [point._asdict() for point in points], "next_cursor": None}
-    return Response(orjson.dumps(page, option=orjson.OPT_UTC_Z), media_type="application/json")
+        return _download(curve_files.as_csv([reading], with_jobs=False), f"{reading.job_id}.csv", "text/csv")
+    if format == "tensorboard":
+        file_name = curve_files.event_file_name(reading)
+        return _download(curve_files.as_event_file(reading), file_name, "application/octet-stream")
+    rows = (point._asdict() for point in reading.points)
+    return StreamingResponse(curve_files.as_json(rows, last_event=reading.last_event), media_type="application/json")
 
 
-def as_csv(points: list[curves.CurvePoint]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(curves.CurvePoint._fields)
-    for name, step, time, value in points:
-        is_formula = name.startswith(("=", "+", "-", "@", "\t", "\r"))  # to a spreadsheet
-        writer.writerow((f"'{name}" if is_formula else name, step, f"{time:%Y-%m-%dT%H:%M:%S.%fZ}", value))
-    return text.getvalue()
+@router.get("/v1/curves", response_model=JobsCurvePage, responses=_files("application/zip"))
+def get_curves_of_jobs(
+    services: UseServices,
+    job: Annotated[list[str], Query(min_length=1, max_length=100, description="A job's id; repeat for several.")],
+    name: Names,
+    max_points: MaxPoints = None,
+    min_step: Step = 0,
+    max_step: LastStep = None,
+    format: Format = "json",
+) -> Response:
+    """Several jobs' points, job after job. `tensorboard` gives a zip archive with a folder for each."""
+    selection = _selection(name, max_points, min_step, max_step)
+    readings = [curves.reading(services.db, job_id, selection) for job_id in dict.fromkeys(job)]
+    if format == "csv":
+        return _download(curve_files.as_csv(readings, with_jobs=True), "curves.csv", "text/csv")
+    if format == "tensorboard":
+        return _download(curve_files.as_log_folders(readings), "tensorboard.zip", "application/zip")
+    rows = ({"job_id": each.job_id, **point._asdict()} for each in readings for point in each.points)
+    return StreamingResponse(curve_files.as_json(rows), media_type="application/json")
+
+
+def _selection(names: list[str], max_points: int | None, min_step: int, max_step: int | None) -> curves.Selection:
+    if max_step is not None and max_step < min_step:
+        raise InvalidInput.of("max_step", "must not be below min_step")
+    return curves.Selection(names, max_points, min_step, LAST_STEP if max_step is None else max_step)
+
+
+def _download(pieces: Iterator[bytes], file_name: str, media_type: str) -> Response:
+    return StreamingResponse(pieces, 200, {"Content-Disposition": f'attachment; filename="{file_name}"'}, media_type)

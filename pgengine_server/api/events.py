@@ -1,30 +1,42 @@
-"""A job's events, live."""
+"""Events, live: those of one job, and the state of all."""
 
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
-import orjson
 from fastapi import APIRouter, Header, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
-from starlette.concurrency import run_in_threadpool
 
 from pgengine.errors import InvalidInput
+from pgengine_server.api.job_feed import KEEPALIVE_SECONDS
 from pgengine_server.api.problems import documented
 from pgengine_server.api.services import Services, UseServices
-from pgengine_server.store import NotFound, Unavailable, events, jobs
+from pgengine_server.store import events, jobs
+from pgengine_server.store.changes import Moment
 
 router = APIRouter(tags=["jobs"])
-_KEEPALIVE_SECONDS = 10
+_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}}
+
+
+@router.get("/v1/events", response_class=StreamingResponse, responses=_STREAM)
+async def stream_all_events(
+    services: UseServices, last_event_id: Annotated[str, Header(alias="Last-Event-ID")] = ""
+) -> Response:
+    """Server-sent events about all jobs, from now or from after `Last-Event-ID`. States on the way may be skipped.
+
+    - `reset`: `{}`; list the jobs now. It opens a stream that does not resume, or that is over 1,000 jobs behind
+    - `job`: the job as a list shows it
+    - `deleted`: `{id}`
+    """
+    return _respond(services.feed.stream(Moment.parse(last_event_id, "Last-Event-ID") if last_event_id else None))
 
 
 @router.get(
     "/v1/jobs/{job_id}/events",
     response_class=StreamingResponse,
     responses={
-        200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}},
+        **_STREAM,
         204: {"description": "The job has ended and has no later events, so do not reconnect."},
         **documented(404),
     },
@@ -44,24 +56,24 @@ def stream_events(
         raise InvalidInput.of("Last-Event-ID", f"the job's last event is {job.last_event}")
     if job.ended and last_event_id == job.last_event:
         return Response(status_code=204)
-    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return StreamingResponse(_stream(services, job_id, last_event_id), headers=headers, media_type="text/event-stream")
+    return _respond(_of_job(services, job.id, last_event_id))
 
 
-async def _stream(services: Services, job_id: str, sent: int) -> AsyncIterator[bytes]:
+def _respond(stream: AsyncIterator[bytes]) -> Response:
+    return StreamingResponse(stream, 200, {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}, "text/event-stream")
+
+
+async def _of_job(services: Services, job_id: str, sent: int) -> AsyncIterator[bytes]:
+    """Asks for more only once the reader has taken the last batch."""
     began = time.monotonic()
-    with suppress(NotFound, Unavailable):  # the client reconnects and is told
-        while not services.changes.stopped:
-            job = await run_in_threadpool(jobs.get, services.db, job_id)
-            if sent < job.last_event:
-                found = await run_in_threadpool(events.after, services.db, job_id, sent)
-                yield b"".join(map(_format, found))
-                sent += len(found)
-            elif job.ended:
-                return
-            elif await services.changes.change(job_id, sent, _KEEPALIVE_SECONDS, began) == sent:
-                yield KEEPALIVE_COMMENT
-
-
-def _format(event: events.Event) -> bytes:
-    return format_sse_event(data_str=orjson.dumps(event.data).decode(), event=event.type, id=str(event.number))
+    while not services.events.stopped:
+        batch = await services.events.change(events.Place(job_id, sent), None, KEEPALIVE_SECONDS, began)
+        if batch is None:
+            yield KEEPALIVE_COMMENT
+            continue
+        yield b"".join(format_sse_event(data_str=data, event=kind, id=str(id_)) for id_, kind, data in batch.events)
+        if batch.final:
+            return
+        sent += len(batch.events)
+        if len(batch.events) == events.BATCH:  # it is catching up, so the polls must not thin out
+            began = time.monotonic()

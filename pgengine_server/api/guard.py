@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from pgengine.validation import Model
+from pgengine_server.api.cors import UNLISTED, listed_origins
 from pgengine_server.api.problems import problem
 from pgengine_server.settings import Settings, StartupError
 
@@ -24,7 +25,8 @@ class _Hello(Model):
 
 
 def check_exposure(settings: Settings, host: str) -> None:
-    """Raise StartupError if listening on `host` would let other machines in without a key."""
+    """Raise StartupError if listening on `host` would let other machines in without a key, or an origin is amiss."""
+    listed_origins(settings)
     if not (_key(settings) or _is_loopback(host)):
         raise StartupError(f"other machines can reach {host!r}: set PGENGINE_API_KEY, or listen on 127.0.0.1")
 
@@ -34,6 +36,7 @@ class Guard:
         self._app = app
         self._key = _key(settings)
         self._hosts = {_host_name(host) for host in settings.allowed_hosts} - {""}
+        self._origins = listed_origins(settings)
         self._serves = lru_cache(64)(self._serves_host)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -86,10 +89,10 @@ class Guard:
         if not self._serves(host):
             return problem(403, "this server does not answer to that Host; add the name to PGENGINE_ALLOWED_HOSTS")
         # Any page that the user visits can make the browser send a request, but cannot hide its own origin.
-        if b"origin" in headers:
-            origin = headers[b"origin"].decode("latin-1").partition("://")[2]
+        if b"origin" in headers and (sender := headers[b"origin"].decode("latin-1")) not in self._origins:
+            origin = sender.partition("://")[2]
             if origin.lower() != host.lower() and _host_name(origin) not in self._hosts:
-                return problem(403, "requests from pages of another origin are refused")
+                return problem(403, UNLISTED)
         return None
 
     def _serves_host(self, host: str) -> bool:

@@ -2,31 +2,34 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Coroutine, Hashable, Mapping
 from contextlib import suppress
-from typing import Generic, TypeVar
+from typing import Any, Generic
 
 from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from typing_extensions import TypeVar
 
 from pgengine_server.store import Unavailable
 
 V = TypeVar("V")
+K = TypeVar("K", bound=Hashable, default=str)
 # Polls take CPU from trainers, so they thin out as a wait goes on, and add about this share to it.
 _DELAY_SHARE, _LONGEST_TICK_SECONDS = 0.05, 0.25
 
 
-class Poller(Generic[V]):
+class Poller(Generic[V, K]):
     """Polls only while someone waits. `fetch` gives the values of some keys, and may leave keys out."""
 
-    def __init__(self, fetch: Callable[[Collection[str]], Mapping[str, V]], tick_seconds: float) -> None:
+    def __init__(self, fetch: Callable[[Collection[K]], Mapping[K, V]], tick_seconds: float) -> None:
         self._fetch = fetch
         self._tick_seconds = tick_seconds
-        self._waiters: dict[asyncio.Future[V | None], tuple[str, V | None, float]] = {}
+        self._waiters: dict[asyncio.Future[V | None], tuple[K, V | None, float]] = {}
         self._arrival = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self.stopped = False
 
-    async def change(self, key: str, known: V | None, seconds: float, since: float | None = None) -> V | None:
+    async def change(self, key: K, known: V | None, seconds: float, since: float | None = None) -> V | None:
         """The key's value as soon as it is not `known`; `known` after `seconds`, or once stopped.
 
         `since` is when the caller began to wait, on the monotonic clock, if that was before this call.
@@ -65,3 +68,19 @@ class Poller(Generic[V]):
                 for waiter, (key, known, _) in asked.items():
                     if values.get(key) != known and not waiter.done():
                         waiter.set_result(values.get(key))
+
+
+async def unless_abandoned(request: Request, waiting: Coroutine[Any, Any, V]) -> V | None:
+    """What `waiting` gives, or None as soon as the caller has hung up. The request's body is lost."""
+
+    async def hang_up() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    wanted, gone = asyncio.create_task(waiting), asyncio.create_task(hang_up())
+    try:
+        await asyncio.wait([wanted, gone], return_when=asyncio.FIRST_COMPLETED)
+        return wanted.result() if wanted.done() else None
+    finally:
+        wanted.cancel()
+        gone.cancel()

@@ -11,6 +11,7 @@ from pgengine_server import store
 from pgengine_server.api.environments import Environments
 from pgengine_server.api.exchanges import Exchanges
 from pgengine_server.api.inference import Inference
+from pgengine_server.api.job_feed import JobFeed
 from pgengine_server.api.poller import Poller
 from pgengine_server.api.worker_queries import WorkerQueries
 from pgengine_server.settings import Settings
@@ -31,11 +32,16 @@ class Services:
         """Uploads are parsed in turn: threads would be no faster, and each takes memory."""
         self.changes = Poller(partial(events.latest, self.db), tick_seconds=0.01)
         """Each job's last event number, which every change to the job raises."""
+        self.unfinished = Poller(partial(events.unfinished, self.db), tick_seconds=0.01)
+        self.events = Poller(partial(events.following, self.db), tick_seconds=0.02)
+        self.feed = JobFeed(self.db)
+        self.playing = asyncio.Semaphore(1)
+        """Episodes are played in turn, which leaves a worker's other threads to queries."""
 
     def stop(self) -> None:
         """End all waiting, so that streams and held requests do not keep the server from shutting down."""
-        self.changes.stop()
-        self.simulators.stop()
+        for waiting in (self.changes, self.unfinished, self.events, self.feed, self.simulators):
+            waiting.stop()
 
     def close(self) -> None:
         self.wakeups.close()

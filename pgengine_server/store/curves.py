@@ -1,18 +1,28 @@
-"""Learning curves."""
+"""Learning curves. Each grows by rising step."""
 
-import itertools
-import math
-from collections.abc import Collection, Sequence
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from pgengine_server.store import jobs
+from pgengine_server.store import jobs, levels
 from pgengine_server.store.database import Database
 from pgengine_server.store.events import NewEvent
-from pgengine_server.store.tables.watching import points
+from pgengine_server.store.levels import LAST_STEP
+from pgengine_server.store.tables import core
+from pgengine_server.store.tables.watching import curves, points
+
+MOST_THINNED = 20_000
+_PAGE = 2000
+_HEADLINES = ("rollout/ep_rew_mean", "rollout/reward_per_step", "eval/score")
+"""A job's sparkline is the first of these that it has."""
+_SPARKLINE_POINTS = 40
+_OF_JOB = sa.select(*curves.c["name", "points", "outline"]).where(curves.c.job == sa.bindparam("job"))
+_UPDATE = curves.update().where(curves.c.job == sa.bindparam("of_job"), curves.c.name == sa.bindparam("named"))
+_IN_ORDER = levels.between(0).order_by("step").limit(_PAGE)
 
 
 class CurvePoint(NamedTuple):
@@ -22,48 +32,124 @@ class CurvePoint(NamedTuple):
     value: float | None
 
 
+class Curve(NamedTuple):
+    name: str
+    points: int
+    last_step: int
+    last_value: float | None
+
+
+class Sparkline(NamedTuple):
+    name: str
+    steps: list[int]
+    values: list[float | None]
+
+
+class Selection(NamedTuple):
+    names: Collection[str] = ()
+    """All, if empty."""
+    max_points: int | None = None
+    """For each curve."""
+    min_step: int = 0
+    max_step: int = LAST_STEP
+
+
+class Reading(NamedTuple):
+    job_id: str
+    job_name: str | None
+    last_event: int
+    """The points include those of all events up to this one."""
+    points: Iterator[CurvePoint]
+    """By rising step, read as they are needed."""
+
+
 def add(connection: sa.Connection, job: int, steps: int, new: list[tuple[str, int, float, float | None]]) -> NewEvent:
     rows = [{"job": job, "name": name, "step": step, "time": time, "value": value} for name, step, time, value in new]
     if rows:
         connection.execute(points.insert(), rows)
+        _summarise(connection, job, new)
     times = {time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%S.%fZ}" for time in {row[2] for row in new}}
     shown = [{"name": name, "step": step, "time": times[time], "value": value} for name, step, time, value in new]
     return "metrics", {"steps": steps, "points": shown}
 
 
+def _summarise(connection: sa.Connection, job: int, new: list[tuple[str, int, float, float | None]]) -> None:
+    added = defaultdict(list)
+    for name, step, _, value in new:
+        added[name].append((step, value))
+    known = {name: (size, outline) for name, size, outline in connection.execute(_OF_JOB, {"job": job})}
+    begun, grown = [], []
+    for name, pairs in added.items():
+        size, outline = known.get(name, (0, []))
+        levels.grow(connection, job, name, size, size + len(pairs))
+        summary = {"points": size + len(pairs), "outline": levels.thin(outline + pairs, _outline_size(name))}
+        if size:
+            grown.append({"of_job": job, "named": name, **summary})
+        else:
+            begun.append({"job": job, "name": name, **summary})
+    for statement, rows in ((curves.insert(), begun), (_UPDATE, grown)):
+        if rows:
+            connection.execute(statement, rows)
+
+
 def rewind(connection: sa.Connection, job: int, last_kept: int) -> None:
-    connection.execute(points.delete().where(points.c.job == job, points.c.step > last_kept))
+    for name, size, _ in connection.execute(_OF_JOB, {"job": job}).all():
+        lost = points.delete().filter_by(job=job, name=name).where(points.c.step > last_kept)
+        left = size - connection.execute(lost).rowcount
+        levels.shrink(connection, job, name, size, left)
+        if not left:
+            connection.execute(curves.delete().filter_by(job=job, name=name))
+        elif left < size:
+            kept = levels.thinned(connection, job, name, left, _outline_size(name))
+            outline = [(step, value) for step, _, value in kept]
+            connection.execute(_UPDATE, {"of_job": job, "named": name, "points": left, "outline": outline})
+
+
+def _outline_size(name: str) -> int:
+    return _SPARKLINE_POINTS if name in _HEADLINES else 1
+
+
+def listed(db: Database, job_id: str) -> list[Curve]:
+    with db.read() as connection:
+        rows = connection.execute(_OF_JOB, {"job": jobs.find(connection, job_id).number})
+        return sorted(Curve(name, size, *outline[-1]) for name, size, outline in rows)
+
+
+def sparklines(db: Database, job_ids: Collection[str]) -> dict[str, Sparkline]:
+    query = sa.select(core.jobs.c.id, curves.c.name, curves.c.outline).join_from(core.jobs, curves)
+    with db.read() as connection:
+        rows = connection.execute(query.where(core.jobs.c.id.in_(job_ids), curves.c.name.in_(_HEADLINES))).all()
+    rows = sorted(rows, key=lambda row: -_HEADLINES.index(row.name))
+    return {id_: Sparkline(name, [p[0] for p in outline], [p[1] for p in outline]) for id_, name, outline in rows}
+
+
+def reading(db: Database, job_id: str, selection: Selection) -> Reading:
+    with db.read() as connection:
+        job = jobs.find(connection, job_id)
+        sizes = {name: size for name, size, _ in connection.execute(_OF_JOB, {"job": job.number})}
+    wanted = [name for name in sizes if not selection.names or name in selection.names]
+    merged = heapq.merge(*(_points(db, job.number, name, sizes[name], selection) for name in wanted))
+    found = (CurvePoint(name, step, datetime.fromtimestamp(time, UTC), value) for step, name, time, value in merged)
+    return Reading(job.id, job.name, job.last_event, found)
 
 
 def read(db: Database, job_id: str, names: Collection[str] = (), max_points: int | None = None) -> list[CurvePoint]:
     """The named curves (or all), by rising step, each thinned to `max_points`."""
-    query = sa.select(*points.c["name", "step", "time", "value"]).order_by(points.c.name, points.c.step)
-    if names:
-        query = query.where(points.c.name.in_(names))
-    kept: list[Any] = []
-    with db.read() as connection:
-        rows = connection.execute(query.where(points.c.job == jobs.find(connection, job_id).number))
-        for _, group in itertools.groupby(rows, attrgetter("name")):
-            curve = list(group)
-            kept += (curve[index] for index in thin([row.value for row in curve], max_points or len(curve)))
-    kept.sort(key=attrgetter("step", "name"))
-    return [CurvePoint(name, step, datetime.fromtimestamp(time, UTC), value) for name, step, time, value in kept]
+    return list(reading(db, job_id, Selection(names, max_points)).points)
 
 
-def thin(values: Sequence[float | None], most: int) -> Sequence[int]:
-    """At most `most` indices: the two ends, and the lowest and highest value of each stretch between them.
-
-    A missing value was NaN or infinite, and counts as the highest.
-    """
-    last = len(values) - 1
-    if last < most:
-        return range(len(values))
-    if most == 1:
-        return [last]
-    height = [math.inf if value is None else value for value in values]
-    stretches = (most - 2) // 2
-    kept = {0, last}
-    for stretch in range(stretches):
-        indices = range(1 + stretch * (last - 1) // stretches, 1 + (stretch + 1) * (last - 1) // stretches)
-        kept |= {min(indices, key=height.__getitem__), max(indices, key=height.__getitem__)}
-    return sorted(kept)
+def _points(db: Database, job: int, name: str, size: int, selection: Selection) -> Iterable[tuple[Any, ...]]:
+    """Holds no connection between pages, since whoever reads them may be slow."""
+    _, most, low, high = selection
+    if most and (size > most or most <= MOST_THINNED):  # even a short curve may have grown since it was counted
+        with db.read() as connection:
+            rows = levels.thinned(connection, job, name, size, min(most, MOST_THINNED), low, high)
+        yield from ((step, name, time, value) for step, time, value in rows)
+        return
+    for _ in range(0, size, _PAGE):
+        with db.read() as connection:
+            rows = connection.execute(_IN_ORDER, {"job": job, "name": name, "low": low, "high": high}).all()
+        yield from ((step, name, time, value) for step, time, value in rows)
+        if len(rows) < _PAGE:
+            return
+        low = rows[-1].step + 1

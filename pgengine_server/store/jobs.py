@@ -10,7 +10,7 @@ import pydantic_core
 import sqlalchemy as sa
 
 from pgengine.errors import InvalidInput
-from pgengine_server.store import blobs, datasets, retention
+from pgengine_server.store import blobs, changes, datasets, retention
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
 from pgengine_server.store.events import NewEvent
@@ -144,6 +144,7 @@ def delete(db: Database, job_id: str) -> None:
         number = find(connection, job_id, lock=True).number
         retention.refuse_if_pinned(connection, checkpoints.c.job == number)
         connection.execute(jobs.delete().where(jobs.c.number == number))
+        changes.mark(db, connection, job_id, deleted=True)
     datasets.purge(db)
 
 
@@ -233,5 +234,6 @@ def change(
             for number, (kind, data) in enumerate(news, row.last_event + 1)
         ]
         connection.execute(events.insert().values(time=db.now()), numbered)
+        changes.mark(db, connection, row.id)
     update = jobs.update().where(jobs.c.number == row.number).values(last_event=row.last_event + len(news), **values)
     return connection.execute(update.returning(jobs)).one()
