@@ -83,7 +83,12 @@ def create_app(services: Services) -> FastAPI:
         title="pgengine",
         summary="Train policy-gradient agents and query their policies.",
         version=version("pgengine"),
-        middleware=[Middleware(Guard, services.settings), Middleware(acting.ActShortcut)],
+        middleware=[
+            *kserve.OUTSIDE_GUARD,
+            Middleware(Guard, services.settings),
+            Middleware(acting.ActShortcut),
+            *kserve.INSIDE_GUARD,
+        ],
         dependencies=[Depends(refuse_unknown_parameters)],
         exception_handlers={
             **dict.fromkeys((*REFUSALS, Exception), _explain),

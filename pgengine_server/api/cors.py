@@ -20,9 +20,7 @@ def listed_origins(settings: Settings) -> set[str]:
     origins = set()
     for origin in settings.cors_origins:
         if not (match := _ORIGIN.fullmatch(origin.lower())):
-            raise StartupError(
-                "PGENGINE_CORS_ORIGINS takes origins such as https://dash.example.com, with no path or *"
-            )
+            raise StartupError("PGENGINE_CORS_ORIGINS takes origins like https://dash.example.com, with no path or *")
         scheme, host, port = match.groups("")
         origins.add(f"{scheme}://{host}{'' if port == _USUAL_PORTS[scheme] else port}")
     return origins

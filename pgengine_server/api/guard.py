@@ -17,6 +17,7 @@ from pgengine_server.api.cors import UNLISTED, listed_origins
 from pgengine_server.api.problems import problem
 from pgengine_server.settings import Settings, StartupError
 
+PROBES = ("/health", "/v2/health/live", "/v2/health/ready")
 _HELLO_SECONDS = 10
 
 
@@ -46,7 +47,7 @@ class Guard:
         return await (refusal or self._app)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> Response | None:
-        if self._key and scope["path"] == "/health":  # load balancers have no key, and call by address
+        if self._key and scope["path"] in PROBES:  # load balancers have no key, and call by address
             return None
         headers = dict(scope["headers"])
         if refusal := self._stranger(headers):

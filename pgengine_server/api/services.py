@@ -15,7 +15,7 @@ from pgengine_server.api.job_feed import JobFeed
 from pgengine_server.api.poller import Poller
 from pgengine_server.api.worker_queries import WorkerQueries
 from pgengine_server.settings import Settings
-from pgengine_server.store import events
+from pgengine_server.store import events, experiments
 from pgengine_server.store.wakeups import Wakeups
 
 
@@ -34,13 +34,14 @@ class Services:
         """Each job's last event number, which every change to the job raises."""
         self.unfinished = Poller(partial(events.unfinished, self.db), tick_seconds=0.01)
         self.events = Poller(partial(events.following, self.db), tick_seconds=0.02)
+        self.experiments = Poller(partial(experiments.statuses, self.db), tick_seconds=0.02)
         self.feed = JobFeed(self.db)
         self.playing = asyncio.Semaphore(1)
         """Episodes are played in turn, which leaves a worker's other threads to queries."""
 
     def stop(self) -> None:
         """End all waiting, so that streams and held requests do not keep the server from shutting down."""
-        for waiting in (self.changes, self.unfinished, self.events, self.feed, self.simulators):
+        for waiting in (self.changes, self.unfinished, self.events, self.experiments, self.feed, self.simulators):
             waiting.stop()
 
     def close(self) -> None:

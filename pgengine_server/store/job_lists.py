@@ -109,7 +109,7 @@ def page(
 def counts(db: Database, **filters: Any) -> dict[Status, int]:
     query = sa.select(jobs.c.status, sa.func.count()).where(*Filter(**filters).conditions()).group_by(jobs.c.status)
     with db.read() as connection:
-        return dict.fromkeys(get_args(Status), 0) | {status: count for status, count in connection.execute(query)}
+        return dict.fromkeys(get_args(Status), 0) | {row[0]: row[1] for row in connection.execute(query)}
 
 
 @cache

@@ -10,7 +10,7 @@ import pydantic_core
 import sqlalchemy as sa
 
 from pgengine.errors import InvalidInput
-from pgengine_server.store import blobs, changes, datasets, retention
+from pgengine_server.store import blobs, changes, datasets, retention, webhooks
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
 from pgengine_server.store.events import NewEvent
@@ -70,47 +70,19 @@ def create(
     name: str | None = None,
     idempotency: Idempotency | None = None,
     policy: str | None = None,
-    experiment_id: str | None = None,
 ) -> Job:
     """Queue a job, or give the one that this key has already made. The caller then wakes a worker.
 
     The job keeps its own copy of the checkpoint, `policy`, that it starts from or plays.
     """
-    environment = spec.get("environment") or {}
-    kwargs = pydantic_core.to_json(environment.get("kwargs"))
-    apart = len(kwargs) > _LARGEST_KWARGS_IN_ROW
     with db.write() as connection:
         if spec.get("dataset"):
             datasets.find(connection, spec["dataset"], lock=True)
-        insert = db.insert(jobs).values(
-            id=f"job_{secrets.token_hex(12)}",
-            kind=kind,
-            name=name,
-            environment=environment.get("id") or environment.get("type"),
-            experiment_id=experiment_id,
-            algorithm=spec.get("algorithm"),
-            spec=spec | {"environment": environment | {"kwargs": None}} if apart else spec,
-            dataset=spec.get("dataset"),
-            total_steps=spec["total_steps"],
-            idempotency_key=idempotency and idempotency.key,
-            request_hash=idempotency and idempotency.request_hash,
-            status="queued",
-            created_at=db.now(),
-            queued_at=db.now(),
-        )
-        row = connection.execute(insert.on_conflict_do_nothing().returning(jobs)).first()
-        if row:
-            policy_blob, kwargs_blob = blobs.inputs(row.id)
-            if policy:
-                blobs.copy(connection, policy, policy_blob, row.number)
-            if apart:
-                connection.execute(chunks.insert(), blobs.split(kwargs, job=row.number, blob=kwargs_blob))
-            return snapshot(change(db, connection, row, status="queued"))
+        if row := add(db, connection, spec, kind=kind, name=name, idempotency=idempotency, policy=policy):
+            return snapshot(row)
     earlier = replay(db, idempotency) if idempotency else None
     # With none, it was deleted just now.
-    return earlier or create(
-        db, spec, kind=kind, name=name, idempotency=idempotency, policy=policy, experiment_id=experiment_id
-    )
+    return earlier or create(db, spec, kind=kind, name=name, idempotency=idempotency, policy=policy)
 
 
 def replay(db: Database, idempotency: Idempotency) -> Job | None:
@@ -199,6 +171,48 @@ def resume(db: Database, job_id: str, total_steps: int | None = None, *, extenda
 # The rest is for the store's other modules, inside their transactions.
 
 
+def add(
+    db: Database,
+    connection: sa.Connection,
+    spec: dict[str, Any],
+    *,
+    kind: str = "train",
+    name: str | None = None,
+    idempotency: Idempotency | None = None,
+    policy: str | None = None,
+    experiment_id: str | None = None,
+) -> sa.Row[Any] | None:
+    """Queue a job; None if its key has made one already."""
+    environment = spec.get("environment") or {}
+    kwargs = pydantic_core.to_json(environment.get("kwargs"))
+    apart = len(kwargs) > _LARGEST_KWARGS_IN_ROW
+    insert = db.insert(jobs).values(
+        id=f"job_{secrets.token_hex(12)}",
+        kind=kind,
+        name=name,
+        environment=environment.get("id") or environment.get("type"),
+        experiment_id=experiment_id,
+        algorithm=spec.get("algorithm"),
+        spec=spec | {"environment": environment | {"kwargs": None}} if apart else spec,
+        dataset=spec.get("dataset"),
+        total_steps=spec["total_steps"],
+        idempotency_key=idempotency and idempotency.key,
+        request_hash=idempotency and idempotency.request_hash,
+        status="queued",
+        created_at=db.now(),
+        queued_at=db.now(),
+    )
+    row = connection.execute(insert.on_conflict_do_nothing().returning(jobs)).first()
+    if row is None:
+        return None
+    policy_blob, kwargs_blob = blobs.inputs(row.id)
+    if policy:
+        blobs.copy(connection, policy, policy_blob, row.number)
+    if apart:
+        connection.execute(chunks.insert(), blobs.split(kwargs, job=row.number, blob=kwargs_blob))
+    return change(db, connection, row, status="queued")
+
+
 def snapshot(row: sa.Row[Any]) -> Job:
     return Job(*(getattr(row, field.name) for field in fields(Job)))
 
@@ -215,7 +229,10 @@ def move(db: Database, connection: sa.Connection, row: sa.Row[Any], status: Stat
     """Put a locked job into any status but `running`, which ends its lease."""
     cleared = {"status_reason": None, "error": None, "worker_id": None, "lease_expires_at": None}
     times = {"queued_at": db.now(), "finished_at": db.now() if status in ENDED else None}
-    return change(db, connection, row, (), status=status, pause_requested=False, **cleared | times | values)
+    row = change(db, connection, row, (), status=status, pause_requested=False, **cleared | times | values)
+    if status in ENDED:
+        webhooks.announce(db, connection, row)
+    return row
 
 
 def change(

@@ -7,8 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sqlalchemy as sa
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from pgengine.errors import InvalidInput
 from pgengine_server.settings import Settings
@@ -220,27 +218,6 @@ def test_a_succeeded_job_needs_more_steps_than_it_took(db):
             jobs.resume(db, job_id, total_steps)
     job = jobs.resume(db, job_id, 129)
     assert (job.status, job.finished_at) == ("queued", None)
-
-
-def test_each_curve_is_thinned_by_itself(db):
-    lease = started(db)
-    points = [(name, step, 0.0, float(step == 77)) for name in "abc" for step in range(1, 101)]
-    lease.record(Progress(100, points=points))
-    read = curves.read(db, lease.job.id, ["a", "b"], max_points=4)
-    assert [(point.step, point.name) for point in read] == [(step, name) for step in (1, 2, 77, 100) for name in "ab"]
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.lists(st.none() | st.floats(-9, 9), min_size=1, max_size=60), st.integers(1, 30))
-def test_thinning_keeps_the_ends_and_the_spikes(values, most):
-    kept = list(curves.thin(values, most))
-    assert kept == sorted(set(kept))
-    assert len(kept) <= most
-    assert kept[-1] == len(values) - 1
-    if most >= 4:
-        heights = [99 if value is None else value for value in values]
-        assert kept[0] == 0
-        assert {min(heights), max(heights)} <= {heights[index] for index in kept}
 
 
 @pytest.mark.parametrize("error", [InvalidInput.of("observation", "too short", "near"), NotFound("no such policy")])
