@@ -1,6 +1,5 @@
 """Jobs: submitting, reading and steering them."""
 
-import time
 from typing import Annotated
 
 from fastapi import APIRouter, BackgroundTasks, Header, Query, Request, Response
@@ -12,6 +11,7 @@ from pgengine.validation import Model, Steps, validate
 from pgengine_server.api.inputs import read_body, read_settings
 from pgengine_server.api.job_resources import Job
 from pgengine_server.api.openapi import JOB_REQUEST, json_body
+from pgengine_server.api.poller import unless_abandoned
 from pgengine_server.api.problems import documented
 from pgengine_server.api.services import UseServices
 from pgengine_server.api.submission import environment_of, submit
@@ -65,17 +65,16 @@ async def create_job(
 @router.get("/v1/jobs/{job_id}", responses=documented(404))
 async def get_job(
     job_id: str,
+    request: Request,
     services: UseServices,
     wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the job to end.")] = 0,
 ) -> Job:
     """The job as it is now or, with `wait`, as soon as it has ended or the time is up."""
-    began = time.monotonic()
-    while True:
+    job = await run_in_threadpool(jobs.get, services.db, job_id)
+    if wait and not job.ended:
+        await unless_abandoned(request, services.unfinished.change(job.id, True, wait))
         job = await run_in_threadpool(jobs.get, services.db, job_id)
-        seconds = began + wait - time.monotonic()
-        if job.ended or seconds <= 0 or services.changes.stopped:
-            return Job.of(job)
-        await services.changes.change(job_id, job.last_event, seconds, began)
+    return Job.of(job)
 
 
 @router.get("/v1/jobs/{job_id}/environment", responses=documented(404))
