@@ -4,12 +4,16 @@ import logging
 import queue
 import threading
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 
+from pgengine_server.advancing import advance
 from pgengine_server.settings import Settings
-from pgengine_server.store import Database, Unavailable, datasets, leases
+from pgengine_server.store import Database, Unavailable, datasets, experiments, leases
 from pgengine_server.store.errors import Fenced, NotFound
 from pgengine_server.store.jobs import Job
 from pgengine_server.store.wakeups import Wakeups
+from pgengine_server.worker.courier import Courier
+from pgengine_server.worker.step_counter import StepCounter
 from pgengine_server.worker.supervisor import Supervisor
 from pgengine_server.worker.trainer_process import TrainerProcess
 
@@ -30,6 +34,10 @@ class Training:
             self._idle.put(trainer)
         self._woken_for: list[str] = []
         self._backoff = self._next_wake = 0.0
+        self._courier, self._steps = Courier(db, settings, stopping), StepCounter(db)
+        # Sampling a trial may take seconds, for which the sweep must not fall silent.
+        self._tender = ThreadPoolExecutor(1)
+        self._tending: Future[int] | None = None
 
     def task(self, *_: str) -> None:
         """Run queued jobs until there is none. A wake-up names no job, so any one will do for any other."""
@@ -38,9 +46,13 @@ class Training:
         try:
             while not self._stopping.is_set() and time.monotonic() < deadline:
                 lease = leases.claim(self._db, self._settings, self._worker_id)
-                if lease is None:
+                if lease:
+                    self._run(lease, trainer, deadline)
+                    self._courier.look()
+                    if lease.job.experiment_id and not self._stopping.is_set():
+                        self._advance([lease.job.experiment_id], idle=True)
+                elif not self._advance(experiments.running(self._db), idle=True):
                     return
-                self._run(lease, trainer, deadline)
         except Unavailable as error:
             log.warning("%s; a job in hand will be recovered when its lease expires", error)
         finally:
@@ -51,10 +63,15 @@ class Training:
         for job in leases.recover(self._db, self._settings):
             _log(job)
         self._wake_for_forgotten()
+        self._courier.look()
+        self._steps.count()
+        if (not self._tending or self._tending.done()) and (running := experiments.running(self._db)):
+            self._tending = self._tender.submit(self._advance, running, idle=not self._idle.empty())
         datasets.purge(self._db)
         self._db.shrink()
 
     def close(self) -> None:
+        self._tender.shutdown()
         for trainer in self._trainers:
             trainer.close()
         self._wakeups.close()
@@ -62,11 +79,25 @@ class Training:
     def _run(self, lease: leases.Lease, trainer: TrainerProcess, deadline: float) -> None:
         _log(lease.job)
         try:
-            _log(Supervisor(lease, trainer, self._stopping, deadline).run())
+            with self._steps.following(lease.job):
+                _log(Supervisor(lease, trainer, self._stopping, deadline).run())
         except (Fenced, NotFound):
             log.info("%s was cancelled, deleted or given to another worker", lease.job.id)
         finally:
             trainer.reset(restart=not self._stopping.is_set())
+
+    def _advance(self, experiment_ids: list[str], *, idle: bool) -> int:
+        """How many jobs that has queued. A fault in one experiment holds up no other, and no job."""
+        queued = 0
+        for experiment_id in experiment_ids:
+            try:
+                queued += advance(self._db, self._wakeups, experiment_id, idle=idle and not queued)
+            except Unavailable as error:
+                log.warning("%s", error)
+                break
+            except Exception:
+                log.exception("could not advance %s", experiment_id)
+        return queued
 
     def _wake_for_forgotten(self) -> None:
         """A job that waits while a trainer idles has lost its wake-up. Send another, less often while that fails."""

@@ -24,7 +24,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "trials",
-        *required(experiment=sa.Text, number=sa.Integer, hyperparameters=sa.JSON),
+        *required(experiment=sa.Text, number=sa.Integer, hyperparameters=sa.JSON, judged=sa.Integer),
         *optional(job_id=sa.Text, outcome=sa.JSON),
         sa.PrimaryKeyConstraint("experiment", "number", name="pk_trials"),
         sa.ForeignKeyConstraint(["experiment"], ["experiments.id"], name="fk_trials_experiment", ondelete="CASCADE"),

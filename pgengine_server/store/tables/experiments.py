@@ -33,6 +33,7 @@ trials = sa.Table(
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("hyperparameters", JSON, nullable=False),
     sa.Column("job_id", Text),
+    sa.Column("judged", sa.Integer, nullable=False, default=0),  # the tenths of its training that the pruner has seen
     sa.Column("outcome", JSON),  # copied from the job once it has ended, since a job can be resumed or deleted
 )
 
