@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pgengine.jobs import Given
 
 _MOST_SAMPLES_AT_ONCE = 20
+_MOST_HELD_UP = 3
 
 
 def advance(db: Database, wakeups: Wakeups, experiment_id: str, *, idle: bool = False) -> int:
@@ -92,15 +93,17 @@ class _Turn:
         found = self._settled() if unjudged else found
         for _ in range(_MOST_SAMPLES_AT_ONCE):
             room = sum(not trial.settled for trial in found) < (search.parallel or 1)
-            if len(found) >= search.trials or not (room or (idle and not search.parallel and self._queue_is_empty())):
+            if len(found) >= search.trials or not (room or (idle and not search.parallel and self._may_grow(found))):
                 break
             drawn = sample(search, _past(found), self._experiment.seed + len(found))
             self._add(len(found), drawn, self._spec(drawn))
             found, idle = self._settled(), idle and not self.queued
         return found
 
-    def _queue_is_empty(self) -> bool:
-        return not leases.waiting(self._db, seconds=0)
+    def _may_grow(self, found: list[Trial]) -> bool:
+        # Trials that wait for a scorer or simulators leave trainers idle, which would draw the whole search blind.
+        held_up = sum(not trial.settled and trial.status != "running" for trial in found)
+        return held_up < _MOST_HELD_UP and not leases.waiting(self._db, seconds=0)
 
     def _settled(self) -> list[Trial]:
         experiment_id = self._experiment.id

@@ -125,7 +125,7 @@ def claim(db: Database, webhook_id: str, seconds: float) -> Delivery | None:
     take = take.values(attempts=deliveries.c.attempts + 1, last_attempt_at=db.now(), next_attempt_at=db.now(seconds))
     with db.write(durable=False) as connection:
         row = connection.execute(take.returning(deliveries)).first()
-    return Delivery(*row) if row else None
+    return Delivery(**row._asdict()) if row else None
 
 
 def settle(db: Database, delivery: Delivery, error: str | None) -> None:
@@ -155,7 +155,7 @@ def _queue(
         created_at=db.now(),
         next_attempt_at=db.now(),
     )
-    return Delivery(*connection.execute(insert.returning(deliveries)).one())
+    return Delivery(**connection.execute(insert.returning(deliveries)).one()._asdict())
 
 
 def _find(connection: sa.Connection, webhook_id: str, *, lock: bool = False) -> Webhook:

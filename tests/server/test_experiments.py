@@ -177,6 +177,11 @@ def test_a_search_takes_up_idle_trainers_and_no_more(lab):
     assert lab.advance(experiment_id, idle=True) == 0
     assert lab.claim()
     assert [lab.advance(experiment_id, idle=idle) for idle in (False, True, True)] == [0, 1, 0]
+    for _ in range(5):
+        if lease := lab.claim():
+            lease.release(None, "its scorer is away", "pause")
+        lab.advance(experiment_id, idle=True)
+    assert [trial["status"] for trial in lab.show(experiment_id)["trials"]] == ["running", *["paused"] * 3]
 
 
 def test_cancel_and_delete(lab):
