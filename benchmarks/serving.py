@@ -3,6 +3,7 @@
 import re
 import subprocess
 from collections import defaultdict
+from pathlib import Path
 from statistics import median
 
 from benchmarks import rig
@@ -11,9 +12,9 @@ CONNECTIONS = (1, 64)
 _MILLISECONDS = {"us": 1e-3, "ms": 1, "s": 1e3}
 
 
-def load(url: str, connections: int) -> tuple[float, float]:
+def load(url: str, connections: int, script: Path = rig.HERE / "act.lua") -> tuple[float, float]:
     """Queries per second, and the 99th percentile in milliseconds."""
-    command = ["wrk", "-t1", f"-c{connections}", "-d3s", "--latency", "-s", str(rig.HERE / "act.lua"), url]
+    command = ["wrk", "-t1", f"-c{connections}", "-d3s", "--latency", "-s", str(script), url]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     if "Non-2xx" in report or "Socket errors" in report:
         raise RuntimeError(report)

@@ -6,6 +6,7 @@ import numpy as np
 
 from pgengine.collector import Collector, Plan
 from pgengine.envs.catalogue import EnvironmentSpec, is_compiled, make_envs, time_limit
+from pgengine.envs.compiled import CompiledEnvs
 from pgengine.errors import Diverged
 from pgengine.kernels.compile import Matrix64
 from pgengine.kernels.distributions import GREEDY, SAMPLE
@@ -36,11 +37,9 @@ class Evaluator:
         """Compiled episodes all run side by side. Another simulator may be costly to build, so `copies` take turns."""
         self.episodes, self.objective = episodes, objective
         self.cutoff = None if time_limit(environment) else max_steps
-        compiled = is_compiled(environment.id)
-        self.plan = (
-            Plan(episodes, _STEPS_AT_ONCE, adapt=False) if compiled else Plan(min(copies, episodes), 1, adapt=False)
-        )
-        self.envs = make_envs(environment, self.plan.n_envs, time_limit(environment) or max_steps, layout, cores)
+        copies = episodes if is_compiled(environment.id) else min(copies, episodes)
+        self.envs = make_envs(environment, copies, time_limit(environment) or max_steps, layout, cores)
+        self.plan = Plan(copies, _STEPS_AT_ONCE if isinstance(self.envs, CompiledEnvs) else 1, adapt=False)
 
     def evaluate(self, policy: Policy, deterministic: bool, seed: int, *purpose: int) -> Evaluation:
         """The same seed and purpose give the same episodes."""

@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from pgengine.kernels import experience, priorities
-from pgengine.kernels.compile import Ints, Matrix, Stream, Vector, Vector64, View64
+from pgengine.kernels.compile import Ints, Matrix, Stream, Vector, Vector64, View64, unchecked
 from pgengine.kernels.experience import Rollout
 from pgengine.kernels.random import integers
 from pgengine.layout import Layout
@@ -44,14 +44,15 @@ class ReplayBuffer(Stateful):
     ) -> None:
         length, dtype = row_format(encoder.layout, action_columns)
         self.table = np.zeros((capacity, length), dtype)  # the system commits its pages only as they are written
-        self.added, self._encoder, self._action_columns = 0, encoder, action_columns
-        self._width, self._returns = encoder.layout.width, (n_envs, n_steps, gamma)
+        self.added, self._encoding, self._inputs_width = 0, encoder.encoding, encoder.features + action_columns
+        self._returns, wide = (n_envs, n_steps, gamma), dtype == np.float64
+        self._remember, self._recall = unchecked(experience.remember, wide), unchecked(experience.recall, wide)
 
     def __len__(self) -> int:
         return min(self.added, len(self.table))
 
     def add(self, rollout: Rollout) -> None:
-        experience.remember(rollout, self.table, self.added)
+        self._remember(rollout, self.table, self.added)
         self.added += len(rollout.rewards)
 
     def sample(self, size: int, stream: Stream) -> Transitions:
@@ -60,12 +61,9 @@ class ReplayBuffer(Stateful):
         return self.take(places)
 
     def take(self, places: Ints) -> Transitions:
-        rows, width, encoder = np.empty((len(places), self.table.shape[1])), self._width, self._encoder
-        experience.recall(self.table, self.added, places, width, *self._returns, rows)
-        inputs, next_inputs = np.empty((2, len(places), encoder.features + self._action_columns), np.float32)
-        encoder.encode_into(rows[:, :width], inputs)
-        encoder.encode_into(rows[:, width : 2 * width], next_inputs)
-        inputs[:, encoder.features :] = rows[:, 2 * width : -3]
+        rows, shape = np.empty((len(places), self.table.shape[1])), (len(places), self._inputs_width)
+        inputs, next_inputs = np.empty(shape, np.float32), np.empty(shape, np.float32)
+        self._recall(self.table, self.added, places, self._encoding, *self._returns, rows, inputs, next_inputs)
         return Transitions(inputs, next_inputs, rows[:, -3:])
 
     def state_dict(self) -> State:

@@ -4,6 +4,7 @@ A row has one column per scalar of a Box and one per discrete choice, which hold
 """
 
 import math
+import numbers
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -19,6 +20,7 @@ from pgengine.validation import Model, nearest
 Rows = NDArray[np.float64]
 # Many environments write the largest float32 where they mean "no bound".
 _UNBOUNDED = 1e30
+_PLAIN_NUMBERS = {float, int, bool}
 # A drawn action is float32 and a row float64, which hold whole numbers exactly this far.
 _Count = Annotated[int, Field(ge=1, le=2**24)]
 _Start = Annotated[int, Field(ge=-(2**52), le=2**52)]
@@ -59,17 +61,25 @@ class _Space(Model):
 
 
 def _numbers(values: list[Any], shape: tuple[int, ...], field: str) -> Rows:
+    # Left to pick a type, NumPy would give every entry the room of the longest string among them.
     try:
-        array = np.array(values)
+        array = np.array(values, None if isinstance(values[0], np.ndarray) else object)
     except ValueError:
         raise InvalidInput.of(field, f"expected {_shape(shape)}, got lists of uneven length") from None
+    kinds = set(map(type, array.ravel().tolist())) if array.dtype == object else {array.dtype.type}
+    if list in kinds:
+        raise InvalidInput.of(field, f"expected {_shape(shape)}, got lists of uneven length")
     if array.shape[1:] != shape:
         raise InvalidInput.of(field, f"expected {_shape(shape)}, got {_shape(array.shape[1:])}")
-    if array.dtype.kind not in "biuf":
+    if not (kinds <= _PLAIN_NUMBERS or all(issubclass(kind, numbers.Real | np.bool_) for kind in kinds)):
         raise InvalidInput.of(field, "expected numbers only")
-    if not np.isfinite(array).all():
+    try:
+        rows = array.astype(np.float64, copy=False).reshape(len(values), -1)
+    except OverflowError:
+        rows = np.array([[np.inf]])
+    if np.count_nonzero(np.isfinite(rows)) < rows.size:
         raise InvalidInput.of(field, "expected finite numbers, got NaN or infinity")
-    return array.astype(np.float64, copy=False).reshape(len(values), -1)
+    return rows
 
 
 def _shape(shape: tuple[int, ...]) -> str:

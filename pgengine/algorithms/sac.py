@@ -12,7 +12,7 @@ from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.hyperparameters import Coefficient, Positive, Repeats
 from pgengine.algorithms.off_policy import OffPolicy, OffPolicyHyperparameters
 from pgengine.distribution import softmax
-from pgengine.kernels import distributions, optimizers
+from pgengine.kernels import distributions, estimators, optimizers
 from pgengine.kernels.compile import Matrix, Vector
 from pgengine.kernels.distributions import MASKED
 from pgengine.kernels.estimators import soft_targets
@@ -80,7 +80,7 @@ class SAC(OffPolicy[SACHyperparameters]):
         if not report:
             return {}
         return {
-            "actor_loss": -alpha * entropy - q.mean(),
+            "actor_loss": -alpha * entropy - np.min(q, axis=0).mean(),
             "critic_loss": sum((error**2).mean() for error in errors) / 2,
             "ent_coef": alpha,
             "entropy_loss": -entropy,
@@ -88,7 +88,7 @@ class SAC(OffPolicy[SACHyperparameters]):
 
     def _continuous_step(
         self, batch: Transitions, scale: float, alpha: float, rate: float
-    ) -> tuple[list[Vector], Matrix, float, float]:
+    ) -> tuple[list[Vector], tuple[Matrix, ...], float, float]:
         actor, (first, second), n = self.policy.actor, self.critics.networks.values(), len(batch.inputs)
         # The critics regress on r + γ·(min Q'(s', a') − α·log π(a'|s')), with a' from the current policy.
         next_log_probs, _ = self._draw(actor.predict(batch.next_inputs[:, : self.features]), batch.next_inputs)
@@ -107,11 +107,11 @@ class SAC(OffPolicy[SACHyperparameters]):
         d_outputs = np.empty_like(outputs)
         distributions.pathwise_gradient(outputs, batch.inputs[:, self.features :], offsets, d_actions, alpha, d_outputs)
         actor.backward(d_outputs)
-        return errors, np.minimum(q1, q2), -sum(log_probs.tolist()) / n, -self.width
+        return errors, (q1, q2), -estimators.mean(log_probs), -self.width
 
     def _discrete_step(
         self, batch: Transitions, scale: float, alpha: float, rate: float
-    ) -> tuple[list[Vector], Matrix, float, float]:
+    ) -> tuple[list[Vector], tuple[Matrix, ...], float, float]:
         actor, critics, n = self.policy.actor, self.critics.networks.values(), len(batch.inputs)
         features, next_features = batch.inputs[:, :-1], batch.next_inputs[:, :-1]
         pi, log_pi = softmax(actor.predict(next_features))
@@ -130,7 +130,7 @@ class SAC(OffPolicy[SACHyperparameters]):
         soft_q = q - alpha * log_pi
         actor.backward(pi * (soft_q - (pi * soft_q).sum(axis=1, keepdims=True)) / n)
         usual = 0.5 * float(np.log((logits > MASKED / 2).sum(axis=1)).mean())
-        return errors, (pi * q).sum(axis=1), -float((pi * log_pi).sum()) / n, usual
+        return errors, ((pi * q).sum(axis=1),), -float((pi * log_pi).sum()) / n, usual
 
     def _draw(self, outputs: Matrix, inputs: Matrix) -> tuple[Vector, Matrix]:
         """Puts fresh actions into a critic's `inputs`; returns their log-probabilities and σ·ε."""

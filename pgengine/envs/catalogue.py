@@ -11,7 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from pydantic import Field, model_validator
 
-from pgengine.envs import agents
+from pgengine.envs import agents, locomotion
 from pgengine.envs.adapter import GymnasiumEnvs
 from pgengine.envs.compiled import CLASSIC, CompiledEnvs, classic
 from pgengine.envs.finite import FiniteMDP, from_toy_text
@@ -135,6 +135,9 @@ def make_envs(
             else classic(spec.id, _checked_kwargs(spec) | spec.kwargs)
         )
         envs = CompiledEnvs(dynamics, limit, n_envs)
+    elif spec.id in locomotion.ROBOTS and n_envs <= locomotion.MOST_COPIES:
+        _checked_kwargs(spec)
+        envs = locomotion.LocomotionEnvs(_make(spec, limit), spec.kwargs, limit, n_envs)
     else:
         _checked_kwargs(spec)
         plain, processes = layout._replace(frames=1, memory=0), min(cores, n_envs)

@@ -60,13 +60,12 @@ def view(function: F) -> F:
     return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
 
 
-def unchecked(compiled: F) -> F:
+def unchecked(compiled: F, alternative: int = 0) -> F:
     """A kernel without Numba's check of its arguments' types, which for a named tuple costs more than a small layer.
 
-    The caller must be sure of every dtype and layout.
+    The caller must be sure of every dtype and layout. Where an argument's type is a union, `alternative` counts in it.
     """
-    (overload,) = cast(Any, compiled).overloads.values()
-    return cast(F, overload.entry_point)
+    return cast(F, list(cast(Any, compiled).overloads.values())[alternative].entry_point)
 
 
 def _compile(function: F, **options: object) -> F:

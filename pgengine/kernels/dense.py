@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgengine.kernels.compile import IntMatrix, Matrix, Vector, View, kernel, subroutine, view
-from pgengine.kernels.matmul import matmul, matmul_transposed
+from pgengine.kernels.compile import IntMatrix, Ints, Matrix, Vector, View, kernel, subroutine, view
+from pgengine.kernels.sharing import matmul
 from pgengine.kernels.simd import ADD, ADD_TANH, STORE, TIMES_RELU_SLOPE, TIMES_TANH_SLOPE, strided
+from pgengine.kernels.transposed import matmul_transposed
 
 # Rows that go through all layers together, so that their activations stay in the cache.
 BLOCK = 256
@@ -25,6 +26,8 @@ class Dense(NamedTuple):
     scratch: Vector
     """Two blocks as wide as the widest hidden layer, then room for the largest weight matrix."""
     block_size: int
+    desks: int
+    """The address at which other threads offer to share its products."""
 
 
 @view
@@ -51,6 +54,11 @@ def _kept(net: Dense, kept: Vector, layer: int, batch: int, start: int, rows: in
     return strided(kept, batch * net.layers[layer, 4] + start * width, rows, width, width)
 
 
+@view
+def _spare(net: Dense) -> Vector:
+    return net.scratch[2 * net.block_size :]
+
+
 @subroutine
 def _slope(net: Dense) -> int:
     return TIMES_TANH_SLOPE if net.activation == ADD_TANH else TIMES_RELU_SLOPE
@@ -61,7 +69,7 @@ def _head(net: Dense, flat: Vector, x: View, outputs: View) -> None:
     head = len(net.layers) - 1
     width = net.layers[head, 1]
     how, biases = ADD if net.layers[head, 3] >= 0 else STORE, _biases(net, flat, head, len(x))
-    matmul_transposed(x, _weights(net, flat, head), outputs[:, :width], how, biases, net.scratch[2 * net.block_size :])
+    matmul_transposed(net.desks, x, _weights(net, flat, head), outputs[:, :width], how, biases, _spare(net))
     for j in range(width, outputs.shape[1]):
         for i in range(len(x)):
             outputs[i, j] = flat[net.constants + j - width]
@@ -76,52 +84,68 @@ def forward(net: Dense, inputs: View, kept: Vector, outputs: Matrix) -> None:
         for layer in range(len(net.layers) - 1):
             h = _kept(net, kept, layer, len(inputs), start, rows) if len(kept) else _temporary(net, layer, rows)
             weights, biases = _weights(net, net.parameters, layer), _biases(net, net.parameters, layer, rows)
-            matmul(x, weights, h, net.activation, biases)
+            matmul(net.desks, x, weights, h, net.activation, biases)
             x = h
         _head(net, net.parameters, x, outputs[start : start + rows])
 
 
-@kernel
-def backward(
-    net: Dense, inputs: View, kept: Vector, d_outputs: Matrix, ones: Matrix, gradient: Vector, d_inputs: Matrix
-) -> None:
-    """The gradient of Σ d_outputs·outputs in the parameters and in the last columns of the inputs.
+@subroutine
+def _down(net: Dense, layer: int, d: View, x: View, d_x: View) -> None:
+    """From the gradient at a layer's outputs to that at the outputs of the one below, before their activation `x`."""
+    weights = _weights(net, net.parameters, layer)
+    if layer == len(net.layers) - 1:
+        matmul(net.desks, d, weights, d_x, _slope(net), x)
+    else:
+        matmul_transposed(net.desks, d, weights, d_x, _slope(net), x, _spare(net))
 
-    Either result may be empty, and is then left out. `ones` is a row of BLOCK ones.
-    """
+
+@kernel
+def backward(net: Dense, inputs: View, kept: Vector, d_outputs: Matrix, ones: Matrix, gradient: Vector) -> None:
+    """The gradient of Σ d_outputs·outputs in the parameters. `ones` is a row of BLOCK ones."""
     head = len(net.layers) - 1
-    spare = net.scratch[2 * net.block_size :]
-    skipped = inputs.shape[1] - d_inputs.shape[1]
     for start in range(0, len(inputs), BLOCK):
         rows = min(BLOCK, len(inputs) - start)
         how = ADD if start else STORE
         d = d_outputs[start : start + rows, : net.layers[head, 1]]
-        if len(gradient) and d.shape[1] < d_outputs.shape[1]:
+        if d.shape[1] < d_outputs.shape[1]:
             d_constants = d_outputs[start : start + rows, d.shape[1] :]
             sums = strided(gradient, net.constants, 1, d_constants.shape[1], 0)
-            matmul(ones[:, :rows], d_constants, sums, how, sums)
+            matmul(net.desks, ones[:, :rows], d_constants, sums, how, sums)
         for layer in range(head, -1, -1):
             x = _kept(net, kept, layer - 1, len(inputs), start, rows) if layer else inputs[start : start + rows]
-            if len(gradient):
-                d_weights, d_biases = _weights(net, gradient, layer), _biases(net, gradient, layer, 1)
-                left, right = (d, x) if layer == head else (x, d)
-                matmul(left.T, right, d_weights, how, d_weights)
-                if net.layers[layer, 3] >= 0:
-                    matmul(ones[:, :rows], d, d_biases, how, d_biases)
-            weights = _weights(net, net.parameters, layer)
+            d_weights, d_biases = _weights(net, gradient, layer), _biases(net, gradient, layer, 1)
+            left, right = (d, x) if layer == head else (x, d)
+            matmul(net.desks, left.T, right, d_weights, how, d_weights)
+            if net.layers[layer, 3] >= 0:
+                matmul(net.desks, ones[:, :rows], d, d_biases, how, d_biases)
             if layer:
                 d_x = _temporary(net, layer - 1, rows)
-                if layer == head:
-                    matmul(d, weights, d_x, _slope(net), x)
-                else:
-                    matmul_transposed(d, weights, d_x, _slope(net), x, spare)
+                _down(net, layer, d, x, d_x)
                 d = d_x
-            elif len(d_inputs):
-                d_x = d_inputs[start : start + rows]
-                if layer == head:
-                    matmul(d, weights[:, skipped:], d_x, STORE, d_x)
-                else:
-                    matmul_transposed(d, weights[skipped:], d_x, STORE, d_x, spare)
+
+
+@kernel
+def input_gradient(net: Dense, kept: Vector, batch: int, rows: Ints, d_outputs: Matrix, d_inputs: Matrix) -> None:
+    """The same in the last columns of the inputs, for some `rows` of the batch, to which the last two correspond."""
+    head = len(net.layers) - 1
+    for start in range(0, len(rows), BLOCK):
+        count = min(BLOCK, len(rows) - start)
+        d = d_outputs[start : start + count, : net.layers[head, 1]]
+        for layer in range(head, 0, -1):
+            d_x, width = _temporary(net, layer - 1, count), net.layers[layer, 0]
+            for i in range(count):  # each activation waits where its gradient will go
+                source = kept[batch * net.layers[layer - 1, 4] + rows[start + i] * width :]
+                target = net.scratch[(layer - 1) % 2 * net.block_size + i * width :]
+                for j in range(width):
+                    target[j] = source[j]
+            _down(net, layer, d, d_x, d_x)
+            d = d_x
+        weights, d_x = _weights(net, net.parameters, 0), d_inputs[start : start + count]
+        skipped = net.layers[0, 0] - d_x.shape[1]
+        if head:
+            matmul_transposed(net.desks, d, weights[skipped:], d_x, STORE, d_x, _spare(net))
+        else:
+            matmul(net.desks, d, weights[:, skipped:], d_x, STORE, d_x)
 
 
 @kernel
@@ -137,7 +161,7 @@ def regress(
     for i in range(len(inputs)):
         errors[i, 0] = targets[i] - errors[i, 0]
         d_outputs[i, 0] = scale * errors[i, 0]
-    backward(net, inputs, kept, d_outputs, ones, gradient, work[:0])
+    backward(net, inputs, kept, d_outputs, ones, gradient)
 
 
 @subroutine
@@ -156,14 +180,14 @@ def jvp(net: Dense, inputs: View, kept: Vector, direction: Vector, tangent: Matr
         rows = len(x)
         for layer in range(head):
             t = _temporary(net, layer, rows)
-            matmul(x, _weights(net, direction, layer), t, ADD, _biases(net, direction, layer, rows))
+            matmul(net.desks, x, _weights(net, direction, layer), t, ADD, _biases(net, direction, layer, rows))
             if layer:
-                matmul(_temporary(net, layer - 1, rows), _weights(net, net.parameters, layer), t, ADD, t)
+                matmul(net.desks, _temporary(net, layer - 1, rows), _weights(net, net.parameters, layer), t, ADD, t)
             x = _kept(net, kept, layer, len(inputs), start, rows)
             offset = len(inputs) * net.layers[layer, 4] + start * t.shape[1]
             _times_slope(net, net.scratch[layer % 2 * net.block_size :], kept[offset:], t.size)
         _head(net, direction, x, tangent[start : start + rows])
         if head:
             out = tangent[start : start + rows, : net.layers[head, 1]]
-            weights, spare = _weights(net, net.parameters, head), net.scratch[2 * net.block_size :]
-            matmul_transposed(_temporary(net, head - 1, rows), weights, out, ADD, out, spare)
+            weights, spare = _weights(net, net.parameters, head), _spare(net)
+            matmul_transposed(net.desks, _temporary(net, head - 1, rows), weights, out, ADD, out, spare)

@@ -7,6 +7,7 @@ import numpy as np
 
 from pgengine.kernels.classic_control import acrobot, cart_pole, continuous_mountain_car, mountain_car, pendulum
 from pgengine.kernels.compile import Flags, Ints, Matrix64, Stream, Vector64, kernel, subroutine
+from pgengine.kernels.locomotion import locomotion_show, locomotion_start, locomotion_step
 from pgengine.kernels.random import between, normal
 from pgengine.kernels.textbook import (
     JOINTS,
@@ -20,6 +21,7 @@ from pgengine.kernels.textbook import (
 )
 
 CART_POLE, PENDULUM, ACROBOT, MOUNTAIN_CAR, CONTINUOUS_MOUNTAIN_CAR, FINITE, MATRIX_GAME, REGULATOR, ARM = range(9)
+LOCOMOTION = 9
 
 
 class Batch(NamedTuple):
@@ -42,6 +44,8 @@ def _start(batch: Batch, state: Vector64) -> None:
         state[0], state[1] = between(stream, -0.6, -0.4), 0.0
     elif kind == FINITE:
         finite_start(batch.constants, state, stream)
+    elif kind == LOCOMOTION:
+        locomotion_start(batch.constants, state, stream)
     elif kind == ARM:
         arm_start(state, stream)
     else:
@@ -69,12 +73,17 @@ def _move(batch: Batch, state: Vector64, control: Vector64) -> tuple[float, bool
         return matrix_game(constants, state, control[0], batch.stream)
     if kind == REGULATOR:
         return regulator(constants, state, control, batch.stream)
+    if kind == LOCOMOTION:
+        return locomotion_step(constants, state, control)
     return arm_step(state, control, constants[0])
 
 
 @subroutine
 def _show(batch: Batch, state: Vector64, observation: Vector64) -> None:
     kind = batch.kind
+    if kind == LOCOMOTION:
+        locomotion_show(batch.constants, state, observation)
+        return
     if kind in (FINITE, MATRIX_GAME):
         observation[0] = batch.constants[3 + int(state[0])] if kind == FINITE else 0
         return

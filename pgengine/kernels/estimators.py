@@ -31,19 +31,24 @@ def gae(
 
 
 @summing_kernel
+def mean(values: Vector) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i]
+    return total / len(values)
+
+
+@summing_kernel
 def standardise(values: Vector) -> None:
     """To mean 0 and standard deviation 1, in place. A single value has no spread, and stays as it is."""
     if len(values) < 2:
         return
-    mean = squares = 0.0
+    centre, squares = mean(values), 0.0
     for i in range(len(values)):
-        mean += values[i]
-    mean /= len(values)
-    for i in range(len(values)):
-        squares += (values[i] - mean) ** 2
+        squares += (values[i] - centre) ** 2
     scale = 1 / (math.sqrt(squares / (len(values) - 1)) + 1e-8)
     for i in range(len(values)):
-        values[i] = (values[i] - mean) * scale
+        values[i] = (values[i] - centre) * scale
 
 
 @kernel

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from pgengine.kernels.compile import Flags, Ints, Matrix, Matrix64, Vector, Vector64, kernel, subroutine
+from pgengine.kernels.encoding import Encoding, encode
 
 # The columns of an episode's row.
 ENV, RETURN, LENGTH, DISCOUNTED, NEXT_DISCOUNT, CUT_SHORT, COLUMNS = range(7)
@@ -121,8 +122,8 @@ def remember(rollout: Rollout, table: Matrix | Matrix64, added: int) -> None:
         row[-3], row[-2], row[-1] = rollout.rewards[i], rollout.terminated[i], rollout.truncated[i]
 
 
-@kernel
-def recall(
+@subroutine
+def _stretch(
     table: Matrix | Matrix64,
     added: int,
     places: Ints,
@@ -148,3 +149,26 @@ def recall(
         for j in range(len(first) - 3):
             batch[i, j] = last[j] if width <= j < 2 * width else first[j]
         batch[i, -3], batch[i, -2], batch[i, -1] = total, 0.0 if last[-2] else discount, max(last[-2], last[-1])
+
+
+@kernel
+def recall(
+    table: Matrix | Matrix64,
+    added: int,
+    places: Ints,
+    encoding: Encoding,
+    n_envs: int,
+    n_steps: int,
+    gamma: float,
+    batch: Matrix64,
+    inputs: Matrix,
+    next_inputs: Matrix,
+) -> None:
+    """Those rows, with their observations encoded as a critic's `inputs`, [features | action], and `next_inputs`."""
+    width = len(encoding.choices)
+    _stretch(table, added, places, width, n_envs, n_steps, gamma, batch)
+    encode(encoding, batch[:, :width], inputs)
+    encode(encoding, batch[:, width : 2 * width], next_inputs)
+    for i in range(len(places)):
+        for j in range(batch.shape[1] - 2 * width - 3):
+            inputs[i, -1 - j] = batch[i, -4 - j]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pgengine.crew import DESKS
 from pgengine.kernels import dense, optimizers
 from pgengine.kernels.compile import Matrix, Vector, View, unchecked
 from pgengine.kernels.simd import ADD_RELU, ADD_TANH
@@ -9,7 +10,8 @@ from pgengine.networks.architecture import CACHE_LINE, Architecture
 from pgengine.networks.interface import BackendName
 
 _NO_VECTOR, _NO_MATRIX = np.empty(0, np.float32), np.empty((0, 0), np.float32)
-_forward, _backward, _regress = unchecked(dense.forward), unchecked(dense.backward), unchecked(dense.regress)
+_forward, _backward = unchecked(dense.forward), unchecked(dense.backward)
+_regress, _input_gradient = unchecked(dense.regress), unchecked(dense.input_gradient)
 _FLOAT32 = np.dtype(np.float32)
 _ONES = np.ones((1, dense.BLOCK), np.float32)
 
@@ -31,7 +33,7 @@ class KernelNetwork:
         scratch = aligned_zeros(2 * block_size + max(inputs * outputs for inputs, outputs in architecture.widths))
         activation = ADD_TANH if architecture.activation == "tanh" else ADD_RELU
         self.dense = dense.Dense(
-            parameters, np.array(layers), activation, start.get("constants", 0), scratch, block_size
+            parameters, np.array(layers), activation, start.get("constants", 0), scratch, block_size, DESKS
         )
         self._gradient = gradient
         self._inputs_width, self._outputs_width = architecture.inputs, architecture.outputs + architecture.constants
@@ -64,12 +66,16 @@ class KernelNetwork:
 
     def backward(self, d_outputs: Matrix) -> None:
         self._check(d_outputs)
-        _backward(self.dense, self._inputs, self._kept, d_outputs, _ONES, self._gradient, _NO_MATRIX)
+        _backward(self.dense, self._inputs, self._kept, d_outputs, _ONES, self._gradient)
 
     def input_gradient(self, d_outputs: Matrix, columns: int) -> Matrix:
         self._check(d_outputs)
-        d_inputs = np.empty((len(d_outputs), min(columns, self._inputs_width)), np.float32)
-        _backward(self.dense, self._inputs, self._kept, d_outputs, _ONES, _NO_VECTOR, d_inputs)
+        # Of two critics, each is the lower for half of the rows and has no gradient in the rest.
+        rows = (d_outputs if self._outputs_width == 1 else d_outputs.any(axis=1)).ravel().nonzero()[0]
+        width = min(columns, self._inputs_width)
+        found, d_inputs = np.empty((len(rows), width), _FLOAT32), np.zeros((len(d_outputs), width), _FLOAT32)
+        _input_gradient(self.dense, self._kept, len(d_outputs), rows, d_outputs.take(rows, axis=0), found)
+        d_inputs[rows] = found
         return d_inputs
 
     def jvp(self, direction: Vector) -> Matrix:

@@ -26,7 +26,7 @@ class Request(NamedTuple):
 
 def submit(db: Database, request: Request, seconds: float) -> str:
     """Leave a query, as JSON, for `seconds`. Returns its id."""
-    query_id = secrets.token_hex(12)
+    query_id = f"{request.operation}_{secrets.token_hex(12)}"
     with db.write(durable=False) as connection:
         row = {"operation": request.operation, "checkpoint_id": request.checkpoint_id, "request": request.query}
         connection.execute(queries.insert().values(id=query_id, expires_at=db.now(seconds), **row))

@@ -1,6 +1,7 @@
 """The inference worker's role: answer queries from policies kept in memory."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jiter
@@ -31,13 +32,20 @@ class Inference:
     def __init__(self, db: Database, settings: Settings) -> None:
         self._db = db
         self._means = Answering(db, settings, PolicyCache(db, settings.policy_cache_bytes))
+        self._slow = ThreadPoolExecutor(1)
 
     def task(self, *query_ids: str) -> None:
         for query_id in query_ids:
-            queries.answer(self._db, query_id, lambda request: _OPERATIONS[request.operation](self._means, request))
+            if query_id.startswith("play_"):  # an episode takes seconds, so it queues apart from queries
+                self._slow.submit(self._answer, query_id).add_done_callback(Future.result)  # which logs a failure
+            else:
+                self._answer(query_id)
 
     def sweep(self) -> None:
         queries.drop_expired(self._db)
 
     def close(self) -> None:
-        """Nothing outlives the process."""
+        self._slow.shutdown(wait=False)
+
+    def _answer(self, query_id: str) -> None:
+        queries.answer(self._db, query_id, lambda request: _OPERATIONS[request.operation](self._means, request))

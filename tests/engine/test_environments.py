@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from pgengine.envs.catalogue import EnvironmentSpec, describe, environment_ids, make_envs, time_limit
+from pgengine.envs.locomotion import ROBOTS
 from pgengine.errors import InvalidInput
 from pgengine.kernels.distributions import SAMPLE
 from pgengine.layout import Layout
@@ -177,3 +178,34 @@ def test_no_kwarg_can_name_a_file():
 def test_the_catalogue_leaves_out_what_gymnasium_has_removed():
     assert {"CartPole-v1", "Taxi-v4", "HalfCheetah-v5"} <= set(environment_ids())
     assert not {"HalfCheetah-v2", "GymV21Environment-v0"} & set(environment_ids())
+
+
+@pytest.mark.parametrize(
+    ("name", "kwargs"),
+    [(name, {}) for name in ROBOTS]
+    + [
+        ("HalfCheetah-v5", {"frame_skip": 2, "ctrl_cost_weight": 3, "forward_reward_weight": -1}),
+        ("Hopper-v5", {"terminate_when_unhealthy": False, "healthy_state_range": [-2, 2], "healthy_reward": 7}),
+        ("Walker2d-v5", {"exclude_current_positions_from_observation": False, "healthy_z_range": [1.2, 2]}),
+    ],
+)
+def test_compiled_robots_start_and_move_as_gymnasiums_do(name, kwargs):
+    pytest.importorskip("mujoco")
+    spec, theirs = EnvironmentSpec(id=name, kwargs=kwargs), gymnasium.make(name, max_episode_steps=90, **kwargs)
+    ours, joints, starts = make_envs(spec, 1, 90, layout_of(spec)), theirs.unwrapped.model.nq, []
+    for seed in range(400):
+        ours.reset(seed)
+        starts.append((ours.observations[0].copy(), theirs.reset(seed=seed)[0]))
+    spread = np.std(starts, axis=0)
+    np.testing.assert_allclose(*spread, rtol=0.2)
+    assert (abs(np.subtract(*np.mean(starts, axis=0))) < 0.3 * spread[1]).all()
+    theirs.action_space.seed(0)
+    for _ in range(300):
+        theirs.unwrapped.set_state(*ours.states[0, : 2 * joints].reshape(2, -1))
+        theirs.unwrapped.data.qacc_warmstart[:] = ours.states[0, 2 * joints : 3 * joints]
+        action = theirs.action_space.sample()
+        (observation, *outcome), expected = step(ours, action), theirs.step(action)
+        np.testing.assert_array_equal(observation, expected[0])
+        assert outcome == pytest.approx(expected[1:4], abs=1e-5)
+        if any(outcome[1:]):
+            theirs.reset()

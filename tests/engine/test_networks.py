@@ -1,11 +1,19 @@
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import llvmlite.binding
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pgengine.crew import Crew
 from pgengine.errors import Diverged
-from pgengine.kernels import matmul, simd
+from pgengine.kernels import simd, tiles
 from pgengine.networks.architecture import Architecture
 from pgengine.networks.on_kernels import KernelBackend
 from pgengine.networks.optimizer import Optimizer
@@ -43,7 +51,7 @@ def test_a_product_is_right_and_writes_nothing_outside_its_result(rows, inner, c
     )
     b, room = rng.standard_normal((inner, columns), np.float32), np.full((rows + 2, columns + 2), 7, np.float32)
     c = room[1:-1, 1:-1]
-    matmul.matmul(a, b, c, simd.STORE, c)
+    tiles.multiply(a, b, c, simd.STORE, c)
     assert_close(c, a.astype(float) @ b, 1e-5)
     c[:] = 7
     assert (room == 7).all()
@@ -53,7 +61,7 @@ def test_tanh_is_as_exact_as_float32_stays_within_one_and_keeps_nan():
     x = np.concatenate([np.linspace(-12, 12, 2_000_001), np.geomspace(1e-30, 1e30, 999), [np.inf, np.nan]])
     x = x.astype(np.float32)[None]
     y = np.zeros_like(x)
-    matmul.matmul(np.ones((1, 1), np.float32), x, y, simd.ADD_TANH, y)
+    tiles.multiply(np.ones((1, 1), np.float32), x, y, simd.ADD_TANH, y)
     np.testing.assert_allclose(y, np.tanh(x.astype(float)), rtol=5e-7)
     assert np.nanmax(abs(y)) <= 1
 
@@ -136,3 +144,32 @@ def test_a_nan_gradient_is_named_and_never_applied(backend):
     with pytest.raises(Diverged, match="the gradient of the critic became"):
         Optimizer(weights, "adam", 0.5, 1e-8).step(1.0)
     assert not backend.read(weights.parameters).any()
+
+
+@given(architectures.filter(lambda each: each.hidden), st.sampled_from([24, 37, 300]), st.integers(2, 4))
+@settings(max_examples=12)
+def test_other_threads_share_large_products_without_changing_a_bit(architecture, rows, cores):
+    fields = {name: getattr(architecture, name) for name in Architecture.model_fields}
+    architecture = Architecture(**fields | {"hidden": (*architecture.hidden, 250, 200)})
+    rng, crew, passes = np.random.default_rng(0), Crew(cores), []
+    weights = build(KernelBackend(), architecture, rng)
+    net, inputs = weights.networks["net"], rng.standard_normal((rows, architecture.inputs), np.float32)
+    for _ in range(4):  # the second and the fourth try help
+        with crew.shift(lambda: len(passes)):
+            for _ in range(3):
+                net.backward(outputs := net.forward(inputs))
+                passes.append((outputs.tobytes(), weights.gradient.tobytes()))
+    assert len(set(passes)) == 1
+    assert crew.pace[True] > 0
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names features of x86")
+@pytest.mark.parametrize(("lanes", "features"), [(4, "+sse2"), (8, "+avx,+avx2,+fma"), (16, "+avx512f,+fma")])
+def test_the_kernels_agree_with_numpy_at_each_vector_width(lanes, features):
+    host = llvmlite.binding.get_host_cpu_features()
+    if not all(host[name[1:]] for name in features.split(",")):
+        pytest.skip("this CPU lacks them")
+    # Numba keys its cache on both settings, so these builds and the host's cannot be mixed up.
+    forced = {} if lanes == simd.LANES else {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
+    command = [sys.executable, Path(__file__).with_name("vector_width.py")]
+    assert subprocess.check_output(command, env=os.environ | forced, text=True).split() == [str(lanes)]

@@ -226,3 +226,8 @@ def test_what_cannot_work_is_refused_at_submission(spaces, algorithm, hyperparam
     with pytest.raises(InvalidInput) as refusal:
         make_spec(COUNTER | {"type": "remote"} | spaces, algorithm, hyperparameters=hyperparameters)
     assert refusal.value.problems[0].field == field
+
+
+def test_one_long_string_among_many_numbers_is_refused_without_room_for_as_many_strings():
+    with pytest.raises(InvalidInput, match="numbers only"):
+        Relay().step(observations=[["0" * 10**7, 0]] + [[0, 0]] * 60_000)

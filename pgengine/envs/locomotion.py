@@ -1,0 +1,50 @@
+"""Gymnasium's planar MuJoCo robots, stepped by the kernels: Python around each step would cost half as much again."""
+
+import ctypes
+import importlib
+import inspect
+import math
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from pgengine.envs.compiled import CompiledEnvs, Dynamics
+from pgengine.kernels.environments import LOCOMOTION
+
+ROBOTS = ("HalfCheetah-v5", "Hopper-v5", "Swimmer-v5", "Walker2d-v5")
+MOST_COPIES = 16
+"""More than this are worth spreading over processes, which Gymnasium's own can be."""
+_ANY = (-math.inf, math.inf)
+
+
+class LocomotionEnvs(CompiledEnvs):
+    """All copies take turns in the one simulation that `env` owns."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], kwargs: dict[str, Any], limit: int | None, n_envs: int) -> None:
+        self._env, mujoco = env, importlib.import_module("mujoco")
+        robot: Any = env.unwrapped
+        model, joints = robot.model, robot.model.nq
+        settings = {name: each.default for name, each in inspect.signature(type(robot)).parameters.items()} | kwargs
+        library = ctypes.CDLL(importlib.import_module("mujoco._functions").__file__)  # it links to MuJoCo itself
+        functions = (library.mj_setState, library.mj_step, library.mj_getState)
+        state = mujoco.mjtState
+        parts = sum(map(int, (state.mjSTATE_QPOS, state.mjSTATE_QVEL, state.mjSTATE_WARMSTART, state.mjSTATE_CTRL)))
+        falls = "healthy_z_range" in settings
+        healthy = np.array([_ANY] * 2 + [settings.get("healthy_state_range", _ANY)] * (2 * joints - 2))
+        low, high = settings.get("healthy_angle_range", _ANY)
+        healthy[1:3] = settings.get("healthy_z_range", _ANY), (max(low, healthy[2, 0]), min(high, healthy[2, 1]))
+        constants = [
+            *(ctypes.cast(function, ctypes.c_void_p).value for function in functions),
+            *(model._address, robot.data._address, parts, joints, robot.frame_skip, robot.dt),
+            *(settings["forward_reward_weight"], settings["ctrl_cost_weight"], settings.get("healthy_reward", 0)),
+            *(settings.get("terminate_when_unhealthy", False), settings["reset_noise_scale"]),
+            *(type(robot).__name__ == "HalfCheetahEnv", 10 if falls else math.inf),
+            *robot.init_qpos,
+            *healthy.T.ravel(),
+        ]
+        (width,) = robot.observation_space.shape
+        super().__init__(Dynamics(LOCOMOTION, 3 * joints + model.nu, width, np.array(constants, float)), limit, n_envs)
+
+    def close(self) -> None:
+        self._env.close()
