@@ -47,7 +47,7 @@ class Policy(Stateful):
         self.actor: Actor = Masked(weights.actor, self.layout.masks) if info.masked else weights.actor
         self.encoder = ObservationEncoder(self.layout, info.clip_obs)
         self.distribution = Distribution(info.action_space, info.squash)
-        self.remembers = info.frames > 1 or self.layout.memory > 0
+        self.remembers = info.remembers
         self._widened, self._stream = self.layout.width > info.observation_space.width, new_stream(None)
 
     def act(self, observation: Any, **options: Any) -> Any:

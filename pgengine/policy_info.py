@@ -48,6 +48,10 @@ class PolicyInfo(Model):
     """The logs that it, or any policy that it started from, has learnt from. Estimates use only later decisions."""
 
     @property
+    def remembers(self) -> bool:
+        return self.frames > 1 or self.layout.memory > 0
+
+    @property
     def layout(self) -> Layout:
         recurrence = parts(self.network)[0].recurrence
         return Layout(

@@ -1,7 +1,7 @@
 """Action queries in JSON. Every way of serving a policy goes through `answer`, so all give the same answers."""
 
 import base64
-from typing import Any, NotRequired
+from typing import Annotated, Any, NotRequired
 
 import numpy as np
 from pydantic import Field, StrictBool
@@ -16,6 +16,7 @@ from pgengine.validation import Model, Seed, nearest
 MAX_BATCH = 100_000
 # Bounds a query's time and memory where observations are small but their one-hot features or the outputs are not.
 MAX_BATCH_VALUES = 50_000_000
+_Key = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class Query(Model):
@@ -36,6 +37,8 @@ class Query(Model):
     A batch has a list, with null for each episode that starts."""
     agent: str | None = None
     """For a team's policy: whose observation this is. Without it, observations and actions have a key for each."""
+    episode: _Key | list[_Key | None] | None = None
+    """For a deployment that logs: any key, such as a session's, that chains decisions. A batch may have one a row."""
 
 
 class Answer(TypedDict):
@@ -48,19 +51,16 @@ class Answer(TypedDict):
     probabilities: list[float] | list[list[float]] | None
     deterministic: bool
     state: NotRequired[str | list[str]]
+    propensity: NotRequired[float]
+    propensities: NotRequired[list[float]]
 
 
 def answer(policy: Policy, query: Query) -> Answer:
     info, distribution = policy.info, policy.distribution
-    batch = None if query.observations is None else len(query.observations)
-    if (batch is None) == (query.observation is None):
-        raise InvalidInput.of("observation", "give either observation or observations")
+    batch = batch_size(query)
     rows = _parse(policy, info.observation_space, query) if query.agent is None else _parse_agents(policy, query)
-    masks = query.action_mask if batch or query.action_mask is None else [query.action_mask]
-    if masks is not None and (not isinstance(masks, list) or len(masks) != len(rows)):
-        raise InvalidInput.of("action_mask", f"expected a list of {len(rows)} masks, one for each observation")
-    bias = policy.mask_bias(masks)
-    states = () if query.state is None else _parse_states(policy, query.state, batch)
+    bias = policy.mask_bias(mask_list(query))
+    states = () if query.state is None else _parse_states(policy, query)
     deterministic = info.deterministic if query.deterministic is None else query.deterministic
 
     drawn = policy.decide(rows, deterministic, query.seed, bias, states)
@@ -86,10 +86,36 @@ def answer(policy: Policy, query: Query) -> Answer:
     return reply
 
 
-def _parse(policy: Policy, space: Space, query: Query) -> Matrix64:
+def batch_size(query: Query) -> int | None:
+    """None for one observation."""
+    if (query.observations is None) == (query.observation is None):
+        raise InvalidInput.of("observation", "give either observation or observations")
+    return None if query.observations is None else len(query.observations)
+
+
+def mask_list(query: Query) -> list[Any] | None:
+    masks = query.action_mask
+    if masks is None or query.observations is None:
+        return None if masks is None else [masks]
+    if not isinstance(masks, list) or len(masks) != len(query.observations):
+        message = f"expected a list of {len(query.observations)} masks, one for each observation"
+        raise InvalidInput.of("action_mask", message)
+    return masks
+
+
+def state_list(query: Query) -> list[str | None]:
+    batch, given = batch_size(query), query.state
+    if given is None:
+        return [None] * (batch or 1)
+    if isinstance(given, str) != (batch is None) or (batch and len(given) != batch):
+        raise InvalidInput.of("state", "expected a string for one observation, and a list as long as a batch")
+    return [given] if isinstance(given, str) else given
+
+
+def observation_rows(space: Space, query: Query, values_per_row: int) -> Matrix64:
     if query.observations is None:
         return space.parse([query.observation], "observation")
-    most = max(1, MAX_BATCH_VALUES // (policy.encoder.features + policy.distribution.outputs))
+    most = max(1, MAX_BATCH_VALUES // values_per_row)
     if len(query.observations) > most:
         raise InvalidInput.of("observations", f"this policy takes at most {most} observations at once")
     try:
@@ -98,6 +124,10 @@ def _parse(policy: Policy, space: Space, query: Query) -> Matrix64:
         for index, observation in enumerate(query.observations):  # the slow way, to name the row
             space.parse([observation], f"observations.{index}")
         raise
+
+
+def _parse(policy: Policy, space: Space, query: Query) -> Matrix64:
+    return observation_rows(space, query, policy.encoder.features + policy.distribution.outputs)
 
 
 def _parse_agents(policy: Policy, query: Query) -> Matrix64:
@@ -112,13 +142,10 @@ def _parse_agents(policy: Policy, query: Query) -> Matrix64:
     return np.pad(rows, ((0, 0), (start, team.width - start - rows.shape[1])))
 
 
-def _parse_states(policy: Policy, given: str | list[str | None], batch: int | None) -> list[Vector64 | None]:
+def _parse_states(policy: Policy, query: Query) -> list[Vector64 | None]:
     if not policy.remembers:
         raise InvalidInput.of("state", "this policy remembers nothing, so it takes none")
-    texts = [given] if isinstance(given, str) else given
-    if isinstance(given, str) != (batch is None) or len(texts) != (batch or 1):
-        raise InvalidInput.of("state", "expected a string for one observation, and a list as long as a batch")
-    size = policy.layout.state.stop - policy.layout.state.start
+    texts, size = state_list(query), policy.layout.state.stop - policy.layout.state.start
     try:
         return [
             None if text is None else np.asarray_chkfinite(np.frombuffer(base64.b64decode(text), "<f8").reshape(size))

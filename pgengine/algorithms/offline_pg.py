@@ -48,8 +48,9 @@ class OfflinePG(OnDataset[OfflinePGHyperparameters]):
         ratios, probabilities = np.exp(pi.log_probs) / batch.propensities, taken - pi.scores
 
         weights = np.where(ratios <= hp.max_weight, ratios * errors, np.float32(0))
-        modelled = probabilities * (values - options.totals(choices, probabilities * values)) / len(errors)
-        self.actor.backward(self.distribution.gradient(pi, weights, value_at(hp.ent_coef, steps)) + modelled)
+        gradient = self.distribution.gradient(pi, weights, value_at(hp.ent_coef, steps))
+        gradient += probabilities * (values - options.totals(choices, probabilities * values)) / len(errors)
+        self.actor.backward(gradient)
         self.optimizer.step(rate := value_at(hp.learning_rate, steps))
         if not report:
             return {}

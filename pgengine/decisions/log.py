@@ -21,16 +21,27 @@ def pack(observations: Matrix64, actions: Matrix64, propensities: Vector64, allo
     return [row.tobytes() for row in np.hstack([numbers, np.packbits(allowed > 0, axis=1)])]
 
 
-def unpack(records: bytes, observation_space: Space, action_space: Space) -> list[Any]:
+def unpack(records: bytes | bytearray, observation_space: Space, action_space: Space) -> list[Any]:
     """What `pack` was given, from its records joined together."""
     seen, count = observation_space.width, int(action_space.columns.choices.sum())
     fields = [("", "<f8", (seen,)), ("", "<f8", (action_space.width,)), ("", "<f8"), ("", "u1", (-(-count // 8),))]
-    table = np.frombuffer(records, np.dtype(fields))  # type: ignore[arg-type]
+    table = np.frombuffer(records, np.dtype(fields))
     return [table["f0"], table["f1"], table["f2"], np.unpackbits(table["f3"], axis=1, count=count)]
 
 
+def mask_columns(records: bytes, observation_space: Space, action_space: Space) -> int:
+    """How many a dataset needs for these records."""
+    allowed = unpack(records, observation_space, action_space)[-1]
+    return 0 if allowed.all() else len(allowed.T)
+
+
 def as_dataset(
-    records: bytes, outcomes: Matrix64, observation_space: Space, action_space: Space, log: str, deployment: str
+    records: bytes | bytearray,
+    outcomes: Matrix64,
+    observation_space: Space,
+    action_space: Space,
+    log: str,
+    deployment: str,
 ) -> Dataset:
     """`outcomes` has each record's time, episode and reward. Rows come out by episode, each in the order of time."""
     order = outcomes[:, 1].argsort(kind="stable")
@@ -81,7 +92,7 @@ class Log:
     @cached_property
     def episodes(self) -> Ints:
         """Each row's episode, from 0."""
-        return self.first.cumsum() - 1
+        return self.first.cumsum(dtype=np.int64) - 1
 
     @cached_property
     def returns(self) -> Vector64:
@@ -118,4 +129,4 @@ def unseen(dataset: Dataset, trained_on: tuple[LogMark, ...]) -> NDArray[np.bool
 
 
 def _first(dataset: Dataset) -> NDArray[np.bool_]:
-    return np.not_equal(np.diff(dataset.extras["episode"], prepend=-1), 0)
+    return np.diff(dataset.extras["episode"], prepend=-1).astype(np.bool_)

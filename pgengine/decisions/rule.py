@@ -75,7 +75,7 @@ def unloggable(action_space: Space, policy: PolicyInfo | None = None) -> str | N
         return "logged decisions need discrete actions; offer a continuous one as a list of levels"
     if np.log(choices).sum() > np.log(_MOST_ACTIONS):
         return f"logged decisions can have at most {_MOST_ACTIONS:g} combinations of choices"
-    if policy and (policy.frames > 1 or policy.layout.memory):
+    if policy and policy.remembers:
         return "logged decisions need a policy without memory or stacked frames"
     return None
 

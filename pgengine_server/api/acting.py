@@ -1,25 +1,32 @@
 """Action queries."""
 
-import re
+from functools import partial
+from typing import NotRequired
 
 import orjson
 from fastapi import APIRouter, Request, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pgengine import query
 from pgengine_server.api.inputs import read_body
 from pgengine_server.api.openapi import json_body
-from pgengine_server.api.problems import REFUSALS, documented, explain
+from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import PolicyName
 from pgengine_server.api.services import UseServices
+from pgengine_server.api.shortcut import Shortcut
 
 router = APIRouter(tags=["policies"], responses=documented(404, 409))
 
 
 class Answer(query.Answer):
-    """`action` and `log_prob` answer one observation; `actions` and `log_probs` a batch."""
+    """`action` and `log_prob` answer one observation; `actions` and `log_probs` a batch.
+
+    A deployment that logs adds `decision_id` and `propensity`. `policy_ids` has the policy of each row of a batch.
+    """
 
     policy_id: str
+    policy_ids: NotRequired[list[str]]
+    decision_id: NotRequired[str]
+    decision_ids: NotRequired[list[str]]
 
 
 _EXAMPLES = {
@@ -40,20 +47,4 @@ async def act(policy: PolicyName, request: Request, services: UseServices) -> Re
     return Response(orjson.dumps(answer), media_type="application/json")
 
 
-class ActShortcut:
-    """Calls `act` directly, inside the guard: routing and dependencies cost several times what the answer does."""
-
-    _PATH = re.compile(r"/v1/policies/([^/]+)/act")
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        match = scope.get("method") == "POST" and not scope["query_string"] and self._PATH.fullmatch(scope["path"])
-        if not match:
-            return await self._app(scope, receive, send)
-        try:
-            response = await act(match[1], Request(scope, receive), scope["app"].state.services)
-        except REFUSALS as error:
-            response = explain(error)
-        return await response(scope, receive, send)
+ActShortcut = partial(Shortcut, path="/v1/policies/{policy}/act", route=act)

@@ -1,23 +1,33 @@
 """Answering action queries, in this process or on an inference worker."""
 
-import asyncio
-from collections.abc import Mapping
-from typing import Any
+import json
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
 
-from cachetools import TTLCache
+import numpy as np
 from starlette.concurrency import run_in_threadpool
 
+from pgengine.decisions import options
+from pgengine.decisions.asking import Asked
+from pgengine.kernels.compile import Matrix64
 from pgengine.policy import Policy
 from pgengine.query import Query, answer
 from pgengine.validation import validate
+from pgengine_server.api import traffic
+from pgengine_server.api.group_commit import MOST_ROWS, GroupCommit
 from pgengine_server.api.inputs import parse_json
+from pgengine_server.api.latency import QUERY_SECONDS
+from pgengine_server.api.targets import Target, Targets
 from pgengine_server.api.worker_queries import WorkerQueries
 from pgengine_server.settings import Settings
-from pgengine_server.store import Database, checkpoints
+from pgengine_server.store import Database, NotFound, decisions
 from pgengine_server.store.checkpoints import Checkpoint
+from pgengine_server.store.deployments import Deployment
 from pgengine_server.store.policy_cache import PolicyCache
 
-_NAME_SECONDS = 0.9
+T = TypeVar("T")
 # Bytes of query times bytes of policy, which bounds the arithmetic. Past it, some milliseconds' worth, a thread costs
 # less than holding up every other request.
 _MOST_WORK_ON_THE_LOOP = 2**30
@@ -26,18 +36,48 @@ _MOST_WORK_ON_THE_LOOP = 2**30
 class Inference:
     def __init__(self, settings: Settings, db: Database, workers: WorkerQueries) -> None:
         self._settings = settings
-        self._db = db
         self._workers = workers
         self._policies = PolicyCache(db, settings.policy_cache_bytes)
-        # Lookups rather than their results: requests share one, and its age counts from before it read anything.
-        self._names: TTLCache[str, asyncio.Task[Checkpoint]] = TTLCache(4096, _NAME_SECONDS)
+        self._log = GroupCommit(partial(decisions.add, db))
+        self.targets = Targets(db)
+        self.rewards = GroupCommit(partial(decisions.reward, db))
 
     async def act(self, name: str, body: bytes) -> dict[str, Any]:
-        checkpoint = await self._resolve(name)
-        network = checkpoint.info["network"]
-        needs_torch = network.get("images") or network.get("recurrence")
-        if needs_torch or self._settings.inference == "worker" or checkpoint.size > self._settings.max_api_policy_bytes:
-            await run_in_threadpool(lambda: validate(Query, parse_json(body)))
+        began = time.perf_counter()
+        target = await self.targets.get(name)
+        if target.deployment is None:
+            result = await self._ask(target.arms[0], body)
+        else:
+            try:
+                result = await self._deployed(target, target.deployment, body)
+            except NotFound:  # within the last second, its policy was replaced and then deleted
+                self.forget_names()
+                target = await self.targets.get(name)
+                assert target.deployment
+                result = await self._deployed(target, target.deployment, body)
+        QUERY_SECONDS.observe(time.perf_counter() - began)
+        return result
+
+    async def resolve(self, name: str) -> Checkpoint:
+        return (await self.targets.get(name)).arms[0]
+
+    async def pick(self, name: str, seed: int | None = None) -> Checkpoint:
+        """As `resolve`, but a deployment's trial gets its share."""
+        return (await self.targets.get(name)).pick(seed)
+
+    def forget_names(self) -> None:
+        self.targets.forget()
+
+    async def _deployed(self, target: Target, deployment: Deployment, body: bytes) -> dict[str, Any]:
+        if deployment.logging:
+            return await self._decide(target, deployment, deployment.logging["exploration"], body)
+        if target.remembers or b'"state"' in body or (deployment.trial and b'"seed"' in body):
+            return await traffic.route(target, await run_in_threadpool(_parse, body), self._ask)
+        return await self._ask(target.pick(), body)
+
+    async def _ask(self, checkpoint: Checkpoint, body: bytes) -> dict[str, Any]:
+        if self._needs_worker(checkpoint):
+            await run_in_threadpool(_parse, body)
             result: Mapping[str, Any] = await self._workers.ask("act", checkpoint.id, body)
         else:
             policy = self._policies.peek(checkpoint.id) or await run_in_threadpool(self._policies.load, checkpoint.id)
@@ -45,19 +85,37 @@ class Inference:
             result = _answer(policy, body) if is_quick else await run_in_threadpool(_answer, policy, body)
         return {**result, "policy_id": checkpoint.id}
 
-    def forget_names(self) -> None:
-        self._names.clear()
+    async def _decide(self, target: Target, deployment: Deployment, exploration: float, body: bytes) -> dict[str, Any]:
+        async def run(work: Callable[..., T], *arguments: Any) -> T:
+            is_quick = len(body) * max(arm.size for arm in target.arms) <= _MOST_WORK_ON_THE_LOOP
+            return work(*arguments) if is_quick else await run_in_threadpool(work, *arguments)
 
-    async def _resolve(self, name: str) -> Checkpoint:
-        lookup = self._names.get(name)
-        if lookup is None:
-            lookup = self._names[name] = asyncio.create_task(run_in_threadpool(checkpoints.resolve, self._db, name))
-        try:
-            return await lookup
-        except Exception:
-            self._names.pop(name, None)  # a job's first checkpoint serves at once
-            raise
+        asked = await run(lambda: Asked(target.infos[0], _parse(body), MOST_ROWS))
+        arms: list[Matrix64] = []
+        for arm in target.arms:
+            if self._needs_worker(arm):
+                query = await run_in_threadpool(lambda: json.dumps(asked.as_batch()).encode())
+                arms.append(np.array((await self._workers.ask("act", arm.id, query))["probabilities"]))
+            else:
+                policy: Policy = self._policies.peek(arm.id) or await run_in_threadpool(self._policies.load, arm.id)
+                arms.append(await run(options.probabilities_under, policy, asked.observations, asked.allowed))
+        result, fell_to, records = await run(asked.decide, arms, target.shares, exploration)
+        policy_ids = [target.arms[arm].id for arm in fell_to]
+        new = [decisions.NewDecision(deployment, *row) for row in zip(policy_ids, asked.episodes, records, strict=True)]
+        ids = await self._log(deployment.number, new)
+        if asked.batch is None:
+            return {**result, "decision_id": ids[0], "policy_id": policy_ids[0]}
+        return {**result, "decision_ids": ids, "policy_id": deployment.policy_id, "policy_ids": policy_ids}
+
+    def _needs_worker(self, checkpoint: Checkpoint) -> bool:
+        network, settings = checkpoint.info["network"], self._settings
+        needs_torch = network.get("images") or network.get("recurrence")
+        return bool(needs_torch or settings.inference == "worker" or checkpoint.size > settings.max_api_policy_bytes)
+
+
+def _parse(body: bytes) -> Query:
+    return validate(Query, parse_json(body))
 
 
 def _answer(policy: Policy, body: bytes) -> Mapping[str, Any]:
-    return answer(policy, validate(Query, parse_json(body)))
+    return answer(policy, _parse(body))

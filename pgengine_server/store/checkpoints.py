@@ -12,6 +12,7 @@ from pgengine_server.store.errors import Conflict, NotFound
 from pgengine_server.store.paging import position
 from pgengine_server.store.tables import core
 from pgengine_server.store.tables.core import checkpoints
+from pgengine_server.store.tables.deployments import deployments
 
 
 @dataclass(frozen=True)
@@ -59,14 +60,23 @@ def page(db: Database, job_id: str, *, limit: int = 1000, cursor: str | None = N
 
 
 def resolve(db: Database, policy: str) -> Checkpoint:
-    """The checkpoint with this id, or this job's best so far. Conflict if the job has none yet."""
+    """The checkpoint with this id, this job's best so far, or this deployment's. Conflict if the job has none yet."""
     with db.read() as connection:
-        if policy.startswith("job_"):
-            job = jobs.find(connection, policy)
-            if job.policy_id is None:
-                raise Conflict(f"the job is {job.status} and has no evaluated checkpoint yet")
-            policy = job.policy_id
-        row = connection.execute(_SELECT.where(checkpoints.c.id == policy)).first()
+        return find(connection, policy)
+
+
+def is_deployment(policy: str) -> bool:
+    return not policy.startswith(("job_", "ckpt_"))
+
+
+def find(connection: sa.Connection, policy: str) -> Checkpoint:
+    if policy.startswith("job_"):
+        job = jobs.find(connection, policy)
+        if job.policy_id is None:
+            raise Conflict(f"the job is {job.status} and has no evaluated checkpoint yet")
+        policy = job.policy_id
+    deployed = sa.select(deployments.c.policy_id).filter_by(name=policy).scalar_subquery()
+    row = connection.execute(_SELECT.where(checkpoints.c.id == (deployed if is_deployment(policy) else policy))).first()
     if row is None:
         raise _missing(policy)
     if row.pruned:

@@ -1,0 +1,232 @@
+"""A deployment's log. Decisions and rewards are only ever added, and each is on disk before it is acknowledged.
+
+A decision is settled once its deadline has passed. Writers read the clock while they share a lock on the deployment,
+and `settled` reads it holding that lock alone, so no reward that counts can commit after a dataset has missed it.
+"""
+
+import re
+import secrets
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from pgengine.errors import InvalidInput
+from pgengine_server.store.database import Database
+from pgengine_server.store.deployments import Deployment, Page
+from pgengine_server.store.errors import NotFound
+from pgengine_server.store.tables.deployments import decisions, deployments, rewards
+
+Status = Literal["counted", "late", "conflict", "unknown"]
+_ID = re.compile("dec_([0-9a-f]{28})")
+_ROWS_AT_ONCE = 10_000
+_ITS_REWARDS = (rewards.c.deployment == decisions.c.deployment) & (rewards.c.decision == decisions.c.id)
+
+
+class NewDecision(NamedTuple):
+    deployment: Deployment
+    """As it was when the action was drawn."""
+    policy_id: str
+    episode: str | None
+    record: bytes
+
+
+class NewReward(NamedTuple):
+    decision_id: str
+    key: str
+    reward: float
+
+
+def add(db: Database, deployment: int, new: Sequence[NewDecision]) -> list[str]:
+    """Returns their ids."""
+    with db.write() as connection:
+        now = _clock(db, connection, deployment, shared=True)
+        prefix, rows = _id_at(now) + secrets.token_bytes(4), []
+        episodes = _open_episodes(connection, deployment, new, now)
+        for index, (source, policy_id, episode, record) in enumerate(new):
+            rule = source.logging
+            assert rule
+            began, deadline = now, now + rule["reward_wait_seconds"]
+            if episode is not None:
+                began, deadline = episodes.setdefault(episode, (now, deadline + rule["episode_seconds"]))
+            rows.append(
+                {
+                    "deployment": deployment,
+                    "id": prefix + index.to_bytes(3),
+                    "time": now,
+                    "episode": episode,
+                    "began": began,
+                    "deadline": deadline,
+                    "default_reward": rule["default_reward"],
+                    "policy_id": policy_id,
+                    "spaces": source.spaces,
+                    "record": record,
+                }
+            )
+        connection.execute(decisions.insert(), rows)
+    return [f"dec_{row['id'].hex()}" for row in rows]
+
+
+def reward(db: Database, deployment: int, new: Sequence[NewReward]) -> list[Status]:
+    """The first value for a decision and key stands, and a repeat gets the same answer as it did."""
+    given = [(_key(each.decision_id), each.key, each.reward) for each in new]
+    ids = list({decision for decision, *_ in given if decision})
+    with db.write() as connection:
+        now = _clock(db, connection, deployment, shared=True)
+        known = (
+            sa.select(*decisions.c["id", "deadline"]).filter_by(deployment=deployment).where(decisions.c.id.in_(ids))
+        )
+        late = {decision: deadline <= now for decision, deadline in connection.execute(known)}
+        # In one order, so that two processes cannot deadlock.
+        fresh = sorted((each for each in given if each[0] in late), key=lambda each: each[:2])
+        rows = [
+            {"deployment": deployment, "decision": id_, "key": key, "reward": value, "late": late[id_], "time": now}
+            for id_, key, value in fresh
+        ]
+        if rows:
+            connection.execute(db.insert(rewards).on_conflict_do_nothing(), rows)
+        query = sa.select(*rewards.c["decision", "key", "reward", "late"]).filter_by(deployment=deployment)
+        stored: dict[tuple[Any, ...], Status] = {
+            row[:3]: "late" if row.late else "counted"
+            for row in connection.execute(query.where(rewards.c.decision.in_(ids)))
+        }
+    return [stored.get(each, "conflict") if each[0] in late else "unknown" for each in given]
+
+
+def settled(
+    db: Database, deployment: Deployment, since: float | None, until: float | None, *, late_rewards: bool
+) -> Iterator[Sequence[sa.Row[*tuple[Any, ...]]]]:
+    """Pages of (id, time, episode, began, reward, record) by rising time, for episodes that began in that span."""
+    with db.write(durable=False) as connection:
+        now = _clock(db, connection, deployment.number, shared=False)
+    earned = sa.func.coalesce(_total(sa.true() if late_rewards else ~rewards.c.late), decisions.c.default_reward)
+    query = sa.select(*decisions.c["id", "time", "episode", "began"], earned, decisions.c.record)
+    query = query.filter_by(deployment=deployment.number, spaces=deployment.spaces).where(
+        decisions.c.id < _id_at(now), decisions.c.deadline <= now, decisions.c.began >= (since or 0)
+    )
+    query = query if until is None else query.where(decisions.c.began < until)
+    last = _id_at(since or 0)
+    while True:
+        with db.read() as connection:
+            following = query.where(decisions.c.id > last).order_by(decisions.c.id).limit(_ROWS_AT_ONCE // 5)
+            rows = connection.execute(following).all()
+        if not rows:
+            return
+        yield rows
+        last = rows[-1].id
+
+
+def page(db: Database, deployment: int, *, limit: int = 100, cursor: str | None = None) -> Page:
+    """Newest first."""
+    if cursor is not None and not _key(cursor):
+        raise InvalidInput.of("cursor", "expected the next_cursor of an earlier page")
+    found = _whole(db, deployment, sa.true() if cursor is None else decisions.c.id < _key(cursor), limit + 1)
+    return Page(found[:limit], found[limit - 1]["id"] if len(found) > limit else None)
+
+
+def get(db: Database, deployment: int, decision_id: str) -> dict[str, Any]:
+    if not (found := _whole(db, deployment, decisions.c.id == _key(decision_id), 1)):
+        raise missing(decision_id)
+    return found[0]
+
+
+def summary(db: Database, deployment: int, last: int, points: int) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+    """Of the newest decisions, by policy and span of time: their counts, and the rewards of those that are settled."""
+    with db.read() as connection:
+        now = connection.execute(sa.select(db.now())).scalar_one().timestamp()
+        newest = sa.select(*decisions.c["id", "time"]).filter_by(deployment=deployment).order_by(decisions.c.id.desc())
+        window = newest.limit(last).subquery()
+        start, end = connection.execute(sa.select(sa.func.min(window.c.time), sa.func.max(window.c.time))).one()
+        if start is None:
+            return []
+        place = (decisions.c.time - start) * ((points - 1) / (end - start or 1))
+        each = newest.add_columns(
+            *decisions.c["policy_id", "default_reward"],
+            sa.func.round(place).label("point"),
+            (decisions.c.deadline <= now).label("settled"),
+            _total(~rewards.c.late).label("reward"),
+            sa.exists().where(_ITS_REWARDS, rewards.c.late).label("late"),
+        )
+        row = each.limit(last).subquery().c
+        query = sa.select(
+            row.policy_id,
+            row.point,
+            sa.func.min(row.time).label("time"),
+            sa.func.count().label("decisions"),
+            sa.func.count().filter(row.settled).label("settled"),
+            sa.func.count(row.reward).filter(row.settled).label("rewarded"),
+            sa.func.count().filter(row.late).label("late"),
+            sa.func.sum(sa.func.coalesce(row.reward, row.default_reward)).filter(row.settled).label("total"),
+        )
+        return connection.execute(query.group_by(row.point, row.policy_id).order_by(row.point)).all()
+
+
+def trim(db: Database, deployment: int, before: float) -> None:
+    """Deletes the settled episodes that began before then, a few at a time so that queries can go on."""
+    with db.write(durable=False) as connection:
+        now = _clock(db, connection, deployment, shared=False)
+    old = (decisions.c.deployment == deployment) & (decisions.c.began < before) & (decisions.c.deadline <= now)
+    some = decisions.c.id.in_(sa.select(decisions.c.id).where(old).order_by(decisions.c.id).limit(_ROWS_AT_ONCE))
+    while True:
+        with db.write() as connection:
+            _clock(db, connection, deployment, shared=False)
+            if connection.execute(decisions.delete().filter_by(deployment=deployment).where(some)).rowcount == 0:
+                return
+
+
+def missing(decision_id: str) -> NotFound:
+    return NotFound(f"this deployment has no decision {decision_id[:100]!r}")
+
+
+def _clock(db: Database, connection: sa.Connection, deployment: int, *, shared: bool) -> float:
+    # SQLite's writers hold the whole database already.
+    lock = sa.select(deployments.c.number).filter_by(number=deployment).with_for_update(read=shared, key_share=shared)
+    if connection.scalar(lock) is None:
+        raise NotFound("the deployment has been deleted")
+    return connection.execute(sa.select(db.now())).scalar_one().timestamp()
+
+
+def _open_episodes(
+    connection: sa.Connection, deployment: int, new: Sequence[NewDecision], now: float
+) -> dict[str, tuple[float, float]]:
+    """When each began and its deadline, for the keys of these decisions."""
+    keys, rule = list({each.episode for each in new} - {None}), new[-1].deployment.logging
+    if not (keys and rule):
+        return {}
+    own = decisions.alias()
+    latest = sa.select(own.c.episode, sa.func.max(own.c.began)).filter_by(deployment=deployment)
+    latest = latest.where(own.c.episode.in_(keys), own.c.began > now - rule["episode_seconds"]).group_by(own.c.episode)
+    episode, began = latest.subquery().c
+    same = (decisions.c.deployment == deployment) & (decisions.c.episode == episode) & (decisions.c.began == began)
+    deadline = sa.select(decisions.c.deadline).where(same).limit(1).scalar_subquery()
+    return {
+        key: (start, end) for key, start, end in connection.execute(sa.select(episode, began, deadline)) if end > now
+    }
+
+
+def _whole(db: Database, deployment: int, which: sa.ColumnElement[bool], limit: int) -> list[dict[str, Any]]:
+    query = sa.select(decisions).filter_by(deployment=deployment).where(which).order_by(decisions.c.id.desc())
+    with db.read() as connection:
+        now = connection.execute(sa.select(db.now())).scalar_one().timestamp()
+        rows, earned = connection.execute(query.limit(limit)).all(), defaultdict(list)
+        theirs = sa.select(rewards).filter_by(deployment=deployment).order_by(rewards.c.time)
+        for each in connection.execute(theirs.where(rewards.c.decision.in_([row.id for row in rows]))):
+            earned[each.decision].append(each._asdict())
+    return [
+        row._asdict() | {"id": f"dec_{row.id.hex()}", "settled": row.deadline <= now, "rewards": earned[row.id]}
+        for row in rows
+    ]
+
+
+def _total(which: sa.ColumnElement[bool]) -> sa.ScalarSelect[float]:
+    return sa.select(sa.func.sum(rewards.c.reward)).where(_ITS_REWARDS, which).scalar_subquery()
+
+
+def _id_at(time: float) -> bytes:
+    return min(max(round(time * 1e6), 0), 2**56 - 1).to_bytes(7)
+
+
+def _key(decision_id: str) -> bytes:
+    """Empty if it cannot be a decision's id."""
+    return bytes.fromhex(match[1]) if (match := _ID.fullmatch(decision_id)) else b""
