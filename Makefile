@@ -15,11 +15,13 @@ test: $(VENV)/.test
 	$(BIN)/python -c "import pgengine.trainer"
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
-lint: $(VENV)/.test
+# Only this needs Node, for the dashboard's JavaScript.
+lint: $(VENV)/.test node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
 
 # Record the versions now in $(VENV). Build tags such as +cpu differ between machines, so they are left out.
 pin:
@@ -31,11 +33,16 @@ $(BIN)/python:
 
 $(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) $$(grep '^torch==' constraints.txt)
-	$(INSTALL) --editable '.[torch,text,onnx,render]'
+	$(INSTALL) --editable '.[torch,text,render]'
 	touch $@
 
 # Box2D has no wheel for some platforms; there, its tests are skipped.
 $(VENV)/.test: $(VENV)/.run
 	$(INSTALL) --editable '.[dev,mujoco,multiagent]'
 	-$(INSTALL) --only-binary :all: 'gymnasium[box2d]'
+	touch $@
+
+# Both tools are pinned in package.json, and they pin their own few parts, so there is no lock file.
+node_modules: package.json
+	npm install --no-package-lock --no-audit --no-fund --ignore-scripts
 	touch $@

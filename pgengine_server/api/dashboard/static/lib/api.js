@@ -1,0 +1,98 @@
+// Calls to the server. Paths are relative to the page, so that it works under a proxy's prefix too.
+
+const KEY = "pgengine.key";
+
+export const key = {
+  get: () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY),
+  /** @param {string} value @param {boolean} remember */
+  set: (value, remember) => (remember ? localStorage : sessionStorage).setItem(KEY, value),
+  forget() {
+    sessionStorage.removeItem(KEY);
+    localStorage.removeItem(KEY);
+  },
+};
+
+export class ApiError extends Error {
+  /** @param {number} status 0 if there was no answer. @param {string} detail @param {Problem[]} problems */
+  constructor(status, detail, problems = []) {
+    super(detail);
+    this.status = status;
+    this.problems = problems;
+  }
+}
+
+/** A template tag that escapes each value as one segment. @param {TemplateStringsArray} parts @param {string[]} values */
+export function path(parts, ...values) {
+  return String.raw(parts, ...values.map(encodeURIComponent));
+}
+
+/** Leaves out what is empty, and repeats a list's name. @param {string} base @param {Query} query */
+export function withQuery(base, query) {
+  const pairs = Object.entries(query).flatMap(([name, values]) =>
+    [values].flat().flatMap((value) => (value == null || value === "" ? [] : [[name, String(value)]])),
+  );
+  return pairs.length ? `${base}?${new URLSearchParams(pairs)}` : base;
+}
+
+/** @param {string} url @param {RequestInit} options */
+export async function send(url, options = {}) {
+  const headers = new Headers(options.headers);
+  if (key.get()) headers.set("Authorization", `Bearer ${key.get()}`);
+  const response = await fetch(url, { cache: "no-store", ...options, headers }).catch((error) => {
+    throw options.signal?.aborted ? error : new ApiError(0, "The server does not answer.");
+  });
+  if (response.ok) return response;
+  if (response.status === 401) dispatchEvent(new Event("unauthorized"));
+  const problem = await response.json().catch(() => ({ detail: `The server answered ${response.status}.` }));
+  throw new ApiError(response.status, problem.detail, problem.errors);
+}
+
+/** @param {string} url @param {Query} query @param {AbortSignal} [signal] @returns {Promise<any>} */
+export async function get(url, query = {}, signal) {
+  return (await send(withQuery(url, query), { signal })).json();
+}
+
+/** Every item of a list. @param {string} url @param {Query} query @param {AbortSignal} [signal] @returns {Promise<any[]>} */
+export async function getAll(url, query = {}, signal) {
+  const items = [];
+  let cursor = null;
+  do {
+    const page = await get(url, { ...query, cursor }, signal);
+    items.push(...page.data);
+    cursor = page.next_cursor;
+  } while (cursor);
+  return items;
+}
+
+/** @param {string} url @param {unknown} body A file goes as it is, anything else as JSON. @returns {Promise<any>} */
+export async function post(url, body = {}, method = "POST") {
+  const file = body instanceof Blob;
+  const headers = { "Content-Type": file ? "application/octet-stream" : "application/json" };
+  return (await send(url, { method, headers, body: file ? body : JSON.stringify(body) })).json();
+}
+
+/** @param {string} url */
+export async function remove(url) {
+  await send(url, { method: "DELETE" });
+}
+
+/** Saves what a call returns. A plain link could not carry the key. @param {string} url */
+export async function download(url, fallbackName = "download") {
+  const response = await send(url);
+  const link = document.createElement("a");
+  link.download = response.headers.get("Content-Disposition")?.match(/filename="(.+?)"/)?.[1] ?? fallbackName;
+  link.href = URL.createObjectURL(await response.blob());
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+/** @type {Map<string, Promise<any>>} */
+const kept = new Map();
+
+/** For what changes only with a restart, such as the catalogue. @param {string} url */
+export function cached(url) {
+  const answer = kept.get(url) ?? get(url);
+  kept.set(url, answer);
+  answer.catch(() => kept.delete(url));
+  return answer;
+}

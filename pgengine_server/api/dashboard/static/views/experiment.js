@@ -1,0 +1,182 @@
+// One experiment: its result, its trials, and their curves.
+
+import { go, href } from "../lib/address.js";
+import { get, getAll, post, remove } from "../lib/api.js";
+import { live } from "../lib/changes.js";
+import { h, replace, update } from "../lib/dom.js";
+import { compact, counted, interval, literal, number, sentence, words } from "../lib/format.js";
+import { experimentTitle, hasEnded } from "../lib/jobs.js";
+import {
+  badge,
+  button,
+  dotted,
+  figures,
+  heading,
+  link,
+  linkButton,
+  meter,
+  muted,
+  notice,
+  row,
+  status,
+  tabs,
+  when,
+} from "../widgets/basics.js";
+import { chart, color, loadPlotly, plain } from "../widgets/chart.js";
+import { curves } from "../widgets/curves.js";
+import { ask } from "../widgets/dialog.js";
+import { table } from "../widgets/table.js";
+
+/** @type {View} */
+export default async function experiment(root, visit) {
+  const { id, signal } = visit;
+  const url = `v1/experiments/${id}`;
+  /** @type {Experiment} */
+  let latest = await get(url, {}, signal);
+  const names = latest.search ? ["trials", "curves"] : ["curves", "trials"];
+  const active = names.includes(visit.tab) ? visit.tab : names[0];
+  const [top, trials] = [h("div", { class: "stack" }), h("div")];
+  const plots = active === "curves" && curves(visit);
+  const scatters = plots
+    ? []
+    : Object.keys(latest.search?.space ?? {}).map((name) =>
+        chart(`Score by ${name}`, signal, () => scatter(latest, name)),
+      );
+  const deletion = new AbortController();
+  if (plots || scatters.length) loadPlotly();
+
+  function confirmDelete() {
+    ask(
+      "Delete this experiment?",
+      { text: "Its jobs go with it. This cannot be undone.", verb: "Delete", danger: true },
+      async () => {
+        await remove(url);
+        deletion.abort();
+        go("experiments");
+      },
+    );
+  }
+
+  async function refresh() {
+    latest = await get(url, {}, signal);
+    const best = latest.trials.findLast((trial) => trial.phase === "seed" && trial.job_id);
+    const actions = [
+      best && linkButton("Clone as a job", href("new", { clone: best.job_id })),
+      button("Delete", confirmDelete, "danger"),
+      !hasEnded(latest) && button("Cancel", () => post(`${url}/cancel`).then(reload)),
+    ];
+    const below = dotted(
+      latest.name && experimentTitle({ ...latest, name: null }),
+      h("code", {}, id),
+      when(latest.created_at),
+    );
+    update(top, heading(experimentTitle(latest), { beside: status(latest.status), below, actions }), standing(latest));
+    update(trials, trialTable(latest));
+    await Promise.all(scatters.map((each) => each.redraw()));
+    const ids = latest.trials.flatMap(({ phase, job_id }) => (phase === "seed" && job_id) || []);
+    if (plots && ids.length) await plots.show([{ label: "seeds", jobs: await getAll("v1/jobs", { id: ids }, signal) }]);
+  }
+
+  const legend = muted(
+    `A line is the mean over ${latest.search ? "the winner's fresh " : ""}seeds, and its band runs from the lowest to the highest.`,
+  );
+  const body = plots
+    ? [legend, plots.element]
+    : [
+        scatters.length > 0 &&
+          h(
+            "div",
+            { class: "plots" },
+            scatters.map((each) => each.element),
+          ),
+        trials,
+      ];
+  replace(root, top, tabs(`experiments/${id}`, names, active), body);
+  // The experiment takes note of a job's end a moment after it, so it is also asked every few seconds.
+  const triggers = {
+    concerns: (/** @type {Change} */ { job }) => job?.experiment_id === id,
+    seconds: hasEnded(latest) ? 0 : 3,
+  };
+  const reload = await live(AbortSignal.any([signal, deletion.signal]), refresh, triggers);
+}
+
+/** @param {Experiment} experiment */
+function standing({ result, progress, status, winner, error }) {
+  const chosen =
+    winner && Object.entries(winner.hyperparameters).map(([name, value]) => `${name} = ${readable(value)}`);
+  return [
+    figures(
+      [
+        "Interquartile mean",
+        number(result?.iqm),
+        result ? `${words(result.metric)}, over ${counted(result.runs, "seed")}` : "No seed has ended yet",
+      ],
+      ["95% interval", interval(result?.interval?.[0], result?.interval?.[1]), "Bootstrap over seeds"],
+      ["Trials ended", `${progress.ended} of ${progress.planned}`, meter(progress.ended / progress.planned, status)],
+    ),
+    error && notice("bad", "The experiment failed", sentence(error)),
+    winner &&
+      notice(
+        "good",
+        `Trial ${winner.trial} won the search`,
+        h("p", {}, h("code", {}, chosen?.join(", "))),
+        `It scored ${number(winner.search_score)} there, which being picked inflates. The result above comes from fresh seeds.`,
+      ),
+    result?.note && notice("idle", null, sentence(result.note)),
+  ];
+}
+
+/** @param {unknown} value */
+const readable = (value) => (typeof value === "number" ? number(value) : literal(value));
+
+/** @param {Experiment} experiment */
+function trialTable({ trials, search, winner }) {
+  /** @type {(Column<Trial> | false | null)[]} */
+  const columns = [
+    {
+      title: "Trial",
+      cell: ({ number, job_id }) =>
+        row(
+          job_id ? link("jobs", job_id, `Trial ${number}`) : `Trial ${number}`,
+          number === winner?.trial && badge("Winner", "good"),
+        ),
+    },
+    search && { title: "Phase", cell: ({ phase }) => (phase === "seed" ? "Confirmation" : "Search") },
+    { title: "Status", cell: (trial) => h("span", { title: trial.reason }, status(trial.status)) },
+    { title: "Score", style: "right", cell: ({ score }) => number(score) },
+    ...Object.keys(search?.space ?? {}).map((name) => ({
+      title: name,
+      style: "right",
+      cell: (/** @type {Trial} */ trial) => readable(trial.hyperparameters[name]),
+    })),
+    { title: "Steps", style: "right", cell: ({ steps }) => compact(steps) },
+    { title: "Seed", style: "right", cell: ({ seed }) => seed },
+    trials.some(({ status }) => status === "failed") && {
+      title: "Reason",
+      style: "text",
+      cell: ({ reason }) => reason,
+    },
+  ];
+  return table(columns, trials, { key: (trial) => trial.number + 1 });
+}
+
+/** @param {Experiment} experiment @param {string} name @returns {Figure} */
+function scatter({ trials, search }, name) {
+  const range = search?.space[name];
+  const traces = ["succeeded", "pruned"].map((ending, index) => {
+    const members = trials.filter((trial) => trial.phase === "search" && trial.status === ending);
+    return {
+      x: members.map(({ hyperparameters }) =>
+        range?.type === "choice" ? plain(literal(hyperparameters[name])) : hyperparameters[name],
+      ),
+      y: members.map(({ score }) => score),
+      customdata: members.map((trial) => trial.number),
+      mode: "markers",
+      marker: { size: 9, color: color(index ? 9 : 0), symbol: index ? "circle-open" : "circle" },
+      hovertemplate: `Trial %{customdata} ${ending}<br>%{x}: %{y:.4~g}<extra></extra>`,
+    };
+  });
+  const x =
+    range?.type === "choice" ? { type: "category" } : range?.log ? { type: "log", dtick: "D2", tickformat: "~g" } : {};
+  return { traces, x, note: traces[1].x.length ? "Hollow: pruned" : "" };
+}
