@@ -25,7 +25,7 @@ class _Range(Model):
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
-        if self.low >= self.high:
+        if self.high - self.low < 1e-100:  # not 0, for the sampler divides by fractions of it
             raise ValueError("low must be below high")
         if self.log and self.low <= 0:
             raise ValueError("with log, low must be above 0")

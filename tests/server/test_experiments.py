@@ -258,6 +258,7 @@ REFUSED = [
     ("search.space.gama", searching(gama=between("float", 0, 1))),
     ("search.space.gamma", searching(gamma=[0.9, 0.99])),
     ("search.space.gamma", searching(gamma=between("float", 1, 0))),
+    ("search.space.gamma", searching(gamma=between("float", 0, 5e-324))),
     ("search.space.gamma", searching(gamma=between("float", 0, 1, log=True))),
     ("search.space.gamma.high", searching(gamma=between("float", 0.9, 1.1))),
     ("search.space.n_epochs.type", searching(n_epochs=between("float", 1, 10))),
