@@ -1,16 +1,15 @@
 """Submitting, steering and watching jobs."""
 
-import json
 import math
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Any, Unpack, cast
+from typing import Any, TypedDict, Unpack, cast
 
 import httpx
 
-from pgengine_client.connection import RETRY_PAUSE, Connection, path_of
+from pgengine_client.connection import RETRY_PAUSE, path_of
 from pgengine_client.errors import JobFailed
 from pgengine_client.resources import (
     AnalysisOptions,
@@ -21,13 +20,26 @@ from pgengine_client.resources import (
     JobOptions,
     RecordOptions,
 )
+from pgengine_client.streams import parse_events
+from pgengine_client.watching import CurveRange, Watching
 
 Environment = str | Mapping[str, Any] | None
 _ENDED = ("succeeded", "failed", "cancelled")
 _LONGEST_POLL = 20.0
 
 
-class Jobs(Connection):
+class JobFilter(TypedDict, total=False):
+    q: str | None
+    """Words in the name, environment or algorithm."""
+    id: Sequence[str] | None
+    status: str | Sequence[str] | None
+    kind: str | None
+    algorithm: str | None
+    environment: str | None
+    experiment_id: str | None
+
+
+class Jobs(Watching):
     def algorithms(self) -> list[dict[str, Any]]:
         """The algorithms, each with the JSON Schema of its hyperparameters."""
         return list(self._pages("/v1/algorithms"))
@@ -63,9 +75,13 @@ class Jobs(Connection):
     def job(self, job_id: str) -> Job:
         return cast(Job, self._send("GET", path_of("jobs", job_id)).json())
 
-    def jobs(self, *, status: str | None = None, kind: str | None = None, page_size: int = 100) -> Iterator[Job]:
-        """All jobs, newest first, fetched a page at a time."""
-        return self._pages("/v1/jobs", status=status, kind=kind, limit=page_size)
+    def jobs(
+        self, *, sort: str = "created", order: str = "desc", page_size: int = 100, **only: Unpack[JobFilter]
+    ) -> Iterator[Job]:
+        """All jobs that match, newest first unless sorted otherwise, fetched a page at a time."""
+        if only.get("id") is not None and not only["id"]:  # to the server, no id is no filter
+            return iter(())
+        return self._pages("/v1/jobs", sort=sort, order=order, limit=page_size, **only)
 
     def wait(self, job_id: str, timeout: float = math.inf) -> Job:
         """The job once it has ended, however it did. Raises TimeoutError after `timeout` seconds."""
@@ -94,13 +110,13 @@ class Jobs(Connection):
         """Delete a job with its curves and checkpoints."""
         self._send("DELETE", path_of("jobs", job_id), retry=False)
 
-    def curves(self, job_id: str, *names: str, max_points: int | None = None) -> list[CurvePoint]:
+    def curves(self, job_id: str, *names: str, **part: Unpack[CurveRange]) -> list[CurvePoint]:
         """The points of the named curves, or of all, by rising step."""
-        return list(self._pages(path_of("jobs", job_id, "curves"), name=names, max_points=max_points))
+        return list(self._pages(path_of("jobs", job_id, "curves"), name=names, **part))
 
-    def curves_csv(self, job_id: str, *names: str, max_points: int | None = None) -> str:
+    def curves_csv(self, job_id: str, *names: str, **part: Unpack[CurveRange]) -> str:
         """The same as CSV."""
-        params = {"name": names, "max_points": max_points, "format": "csv"}
+        params = {"name": names, "format": "csv", **part}
         return self._send("GET", path_of("jobs", job_id, "curves"), params=params).text
 
     def events(self, job_id: str, *, after: int = 0) -> Iterator[Event]:
@@ -113,9 +129,9 @@ class Jobs(Connection):
                 if response.status_code == httpx.codes.NO_CONTENT:
                     return
                 try:
-                    for event in _parse_events(response.iter_bytes()):
-                        after = event.id
-                        yield event
+                    for event_id, kind, data in parse_events(response.iter_bytes()):
+                        after = int(event_id)
+                        yield Event(after, kind, data)
                 except httpx.TransportError:
                     time.sleep(RETRY_PAUSE)
 
@@ -127,14 +143,3 @@ class Jobs(Connection):
         if job["status"] != "succeeded":
             raise JobFailed(job)
         return job
-
-
-def _parse_events(chunks: Iterable[bytes]) -> Iterator[Event]:
-    # Split as bytes: the lines of decoded text would also break at separators such as U+2028 inside the data.
-    pending = b""
-    for chunk in chunks:
-        *blocks, pending = (pending + chunk).split(b"\n\n")
-        for block in blocks:
-            fields = dict(line.partition(b": ")[::2] for line in block.split(b"\n"))
-            if b"data" in fields:
-                yield Event(int(fields[b"id"]), fields[b"event"].decode(), json.loads(fields[b"data"]))

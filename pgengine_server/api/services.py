@@ -36,8 +36,6 @@ class Services:
         self.events = Poller(partial(events.following, self.db), tick_seconds=0.02)
         self.experiments = Poller(partial(experiments.statuses, self.db), tick_seconds=0.02)
         self.feed = JobFeed(self.db)
-        self.playing = asyncio.Semaphore(1)
-        """Episodes are played in turn, which leaves a worker's other threads to queries."""
 
     def stop(self) -> None:
         """End all waiting, so that streams and held requests do not keep the server from shutting down."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pgengine_server.cli import watching
 from pgengine_server.cli.submitting import parse_steps
 from pgengine_server.cli.terminal import AsJson, JobId, connect, print_json, print_table
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from pgengine_client import Job
 
 commands = typer.Typer()
+commands.add_typer(watching.commands)
 
 
 def _print_jobs(*jobs: "Job") -> None:
@@ -36,12 +38,18 @@ def _print_jobs(*jobs: "Job") -> None:
 @commands.command()
 def jobs(
     status: Annotated[str | None, typer.Option(help="Only jobs in this state, such as running.")] = None,
+    search: Annotated[str | None, typer.Option(help="Words in the name, environment or algorithm.")] = None,
+    experiment: Annotated[str | None, typer.Option(help="Only the jobs of the experiment with this id.")] = None,
+    sort: Annotated[str, typer.Option(help="Such as created, finished, name, score, status or progress.")] = "created",
+    ascending: Annotated[bool, typer.Option("--ascending", help="Lowest first.")] = False,
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="The most jobs to list.")] = 50,
     as_json: AsJson = False,
 ) -> None:
     """List jobs, newest first."""
     with connect() as client:
-        found = list(islice(client.jobs(status=status), limit))
+        order = "asc" if ascending else "desc"
+        matches = client.jobs(status=status, q=search, experiment_id=experiment, sort=sort, order=order)
+        found = list(islice(matches, limit))
     if as_json:
         print_json(found)
     else:
@@ -84,17 +92,6 @@ def delete(job_id: JobId) -> None:
     """Delete a job with its curves and checkpoints."""
     with connect() as client:
         client.delete(job_id)
-
-
-@commands.command()
-def curves(
-    job_id: JobId,
-    names: Annotated[list[str] | None, typer.Argument(help="Such as rollout/ep_rew_mean; by default all.")] = None,
-    max_points: Annotated[int | None, typer.Option(help="Thin each curve to this many points.")] = None,
-) -> None:
-    """Print a job's curves as CSV."""
-    with connect() as client:
-        typer.echo(client.curves_csv(job_id, *names or (), max_points=max_points), nl=False)
 
 
 @commands.command()
