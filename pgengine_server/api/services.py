@@ -30,8 +30,6 @@ class Services:
         self.simulators = Exchanges(self.db, self.wakeups)
         self.dataset_work = asyncio.Semaphore(1)
         """Uploads are parsed in turn: threads would be no faster, and each takes memory."""
-        self.changes = Poller(partial(events.latest, self.db), tick_seconds=0.01)
-        """Each job's last event number, which every change to the job raises."""
         self.unfinished = Poller(partial(events.unfinished, self.db), tick_seconds=0.01)
         self.events = Poller(partial(events.following, self.db), tick_seconds=0.02)
         self.experiments = Poller(partial(experiments.statuses, self.db), tick_seconds=0.02)
@@ -39,7 +37,7 @@ class Services:
 
     def stop(self) -> None:
         """End all waiting, so that streams and held requests do not keep the server from shutting down."""
-        for waiting in (self.changes, self.unfinished, self.events, self.experiments, self.feed, self.simulators):
+        for waiting in (self.unfinished, self.events, self.experiments, self.feed, self.simulators):
             waiting.stop()
 
     def close(self) -> None:

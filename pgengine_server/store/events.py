@@ -57,13 +57,6 @@ def after(db: Database, job_id: str, number: int = 0, limit: int = 200) -> list[
         return [Event(*row) for row in connection.execute(query)]
 
 
-def latest(db: Database, job_ids: Collection[str]) -> dict[str, int]:
-    """Each job's `last_event`, by which one poll tells which jobs have changed. Deleted jobs are left out."""
-    with db.read() as connection:
-        rows = connection.execute(sa.select(jobs.c.id, jobs.c.last_event).where(jobs.c.id.in_(job_ids)))
-        return {row.id: row.last_event for row in rows}
-
-
 def unfinished(db: Database, job_ids: Collection[str]) -> dict[str, bool]:
     """True for each of the jobs that is there and has not ended."""
     query = sa.select(jobs.c.id).where(jobs.c.id.in_(job_ids), jobs.c.finished_at.is_(None))

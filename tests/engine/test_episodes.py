@@ -20,7 +20,7 @@ def trained(environment, **hyperparameters):
 
 @pytest.mark.parametrize(
     ("environment", "hyperparameters"),
-    [("CartPole-v1", {}), ("Pendulum-v1", {"frame_stack": 2}), ("Taxi-v4", {"action_masking": True})],
+    [("CartPole-v1", {}), ("Pendulum-v1", {"n_stack": 2}), ("Taxi-v4", {"action_masking": True})],
 )
 def test_the_steps_are_those_of_the_environment_and_the_policy(environment, hyperparameters):
     policy = trained(environment, **hyperparameters).policy

@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from pgengine_server.api import check_exposure
+from pgengine_server.api.guard import PROBES
 from pgengine_server.settings import Settings, StartupError
 from tests.server.calls import TINY, connect, ok, problem, read_events, submit
 from tests.server.harness import deployment
@@ -40,6 +41,11 @@ def routes(keyless):
     return [(method, re.sub(r"{\w+}", "job_x", path)) for path, methods in paths.items() for method in methods]
 
 
+def detail(response, status):
+    """KServe's protocol has errors of its own."""
+    return ok(response, status)["error"] if response.url.path.startswith("/v2") else problem(response, status)["detail"]
+
+
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.test"])
 def test_any_address_but_loopback_needs_a_key(host):
     for key in (None, " "):
@@ -57,8 +63,8 @@ def test_the_commands_refuse_to_start_exposed(site, command):
 
 def test_every_route_checks_host_and_origin(keyless, routes):
     for method, path in routes:
-        assert "Host" in problem(keyless.request(method, path, headers={"Host": "other.test"}), 403)["detail"]
-        problem(keyless.request(method, path, headers={"Origin": "https://other.test"}), 403)
+        assert "Host" in detail(keyless.request(method, path, headers={"Host": "other.test"}), 403)
+        detail(keyless.request(method, path, headers={"Origin": "https://other.test"}), 403)
 
 
 @pytest.mark.parametrize(
@@ -82,12 +88,12 @@ def test_which_hosts_and_origins_pass(keyless, headers, status):
 
 def test_every_route_but_health_needs_the_key(keyed, routes):
     for method, path in routes:
-        if path == "/health":
-            ok(keyed.get(path))
+        if path in PROBES:
+            assert keyed.get(path).status_code == 200
             continue
         for value in ("", KEY, f"Basic {KEY}", f"Bearer {KEY[:-1]}", f"Bearer {KEY}x", "Bearer é".encode()):
             response = keyed.request(method, path, headers={"Authorization": value} if value else {})
-            assert KEY[:-1] not in problem(response, 401)["detail"]
+            assert KEY[:-1] not in detail(response, 401)
             assert response.headers["WWW-Authenticate"] == "Bearer"
     ok(keyed.get("/v1/jobs", headers=BEARER | {"Host": "any-name.test"}))
     problem(keyed.get("/v1/jobs", headers=BEARER | {"Origin": "https://other.test"}), 403)

@@ -124,12 +124,12 @@ def test_every_write_of_a_former_holder_is_refused(db, loss):
         assert leases.recover(db, Settings()) == []
     else:
         (jobs.cancel if loss == "cancelled" else jobs.delete)(db, lease.job.id)
-    before = events.latest(db, [lease.job.id])
+    before = events.after(db, lease.job.id)
     for write in (lease.record, lease.release, lambda late: lease.fail(Failure("code", "message"), late)):
         for late in (None, progress(100, state=b"state", policy=bytes(blobs.CHUNK_BYTES))):
             with pytest.raises(Fenced):
                 write(late)
-    assert events.latest(db, [lease.job.id]) == before
+    assert events.after(db, lease.job.id) == before
     assert count(db, tables.watching.points) == count(db, tables.core.chunks) == 0
 
 
@@ -153,7 +153,7 @@ def test_a_crash_rewinds_to_the_saved_state_and_old_ids_still_serve(db):
     lease.record(progress(30, policy=b"second"))
     assert checkpoints.page(db, job_id).checkpoints[-1].id == checkpoints.resolve(db, job_id).id == seen
     log = events.after(db, job_id)
-    assert [event.number for event in log] == list(range(1, events.latest(db, [job_id])[job_id] + 1))
+    assert [event.number for event in log] == list(range(1, jobs.get(db, job_id).last_event + 1))
     assert [event.data for event in log if event.type == "rewind"] == [{"step": 20}]
 
 
