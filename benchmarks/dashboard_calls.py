@@ -19,7 +19,7 @@ from typing import Any
 
 import httpx
 
-import pgengine
+from pgengine.library import make_spec
 from pgengine_server import store
 from pgengine_server.settings import Settings
 from pgengine_server.store import Database, curves, jobs
@@ -35,7 +35,7 @@ def fill(db: Database, n_jobs: int = 10_000, n_points: int = 1_000_000) -> str:
     That curve has one SPIKE, a third of the way along.
     """
     rng, start = random.Random(n_jobs), datetime.now(UTC) - timedelta(days=1)
-    specs = [pgengine.make_spec("CartPole-v1", name, seed=0).model_dump(mode="json") for name in ("ppo", "a2c", "trpo")]
+    specs = [make_spec("CartPole-v1", name, seed=0).model_dump(mode="json") for name in ("ppo", "a2c", "trpo")]
 
     def row(number: int) -> dict[str, Any]:
         spec, score, when = rng.choice(specs), rng.uniform(10, 500), start + timedelta(seconds=number / 10)

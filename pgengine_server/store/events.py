@@ -79,7 +79,7 @@ def following(db: Database, places: Collection[Place]) -> dict[Place, Batch]:
             for place, numbers in wanted.items()
             if numbers
         ]
-        query = sa.select(*events.c["job", "number", "type"], sa.cast(events.c.data, sa.Text))
+        query = sa.select(events.c.job, events.c.number, events.c.type, sa.cast(events.c.data, sa.Text))
         read = {
             (job, number): (number, kind, data)
             for start in range(0, len(spans), _SPANS_PER_QUERY)

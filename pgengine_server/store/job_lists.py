@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
@@ -99,7 +99,7 @@ def page(
             later = past(key, bound) | ((key == bound) & later) | key.is_(None)
         query = query.where(later)
     with db.read() as connection:
-        rows = connection.execute(query.order_by(*ordering).limit(limit + 1)).all()
+        rows: Sequence[Any] = connection.execute(query.order_by(*ordering).limit(limit + 1)).all()
     if len(rows) <= limit:
         return Page(list(map(snapshot, rows)), None)
     last = cursors.dump_json((f"{sort} {order}", rows[-2].sort_key, rows[-2].number))

@@ -18,6 +18,7 @@ from pgengine_server.store.tables.watching import peaks, points
 
 Point = TypeVar("Point", bound=Sequence[Any])
 """The step first and the value last."""
+Row = sa.Row[int, float, float | None]
 LAST_STEP = 2**63 - 1
 _BLOCK, _BATCH = 16, 128
 _step = itemgetter(0)
@@ -57,7 +58,7 @@ def shrink(connection: sa.Connection, job: int, name: str, before: int, after: i
 
 def thinned(
     connection: sa.Connection, job: int, name: str, size: int, most: int, low: int = 0, high: int = LAST_STEP
-) -> Sequence[sa.Row[Any]]:
+) -> Sequence[Row]:
     """(step, time, value) of at most `most` points from step `low` to `high`, of a curve that has `size` in all."""
     level, wanted = 0, {"job": job, "name": name, "low": low, "high": high}
     while (size := _above(size)) >= most:
@@ -69,10 +70,12 @@ def thinned(
 
 
 @cache
-def between(level: int) -> sa.Select[Any]:
+def between(level: int) -> sa.Select[int, float, float | None]:
     """(step, time, value) of the curve `name` of `job`, from step `low` to `high`."""
     table = peaks if level else points
-    query = sa.select(*table.c["step", "time", "value"]).filter_by(job=sa.bindparam("job"), name=sa.bindparam("name"))
+    query = sa.select(table.c.step, table.c.time, table.c.value).filter_by(
+        job=sa.bindparam("job"), name=sa.bindparam("name")
+    )
     query = query.where(table.c.step.between(sa.bindparam("low"), sa.bindparam("high")))
     return query.filter_by(level=level) if level else query
 
@@ -83,7 +86,7 @@ def _count(level: int) -> sa.Select[Any]:
 
 
 @cache
-def _with_ends(level: int) -> sa.CompoundSelect[Any]:
+def _with_ends(level: int) -> sa.CompoundSelect[int, float, float | None]:
     """A level, and from each below it what that one misses: blocks that the range cuts, and the unfinished batch."""
     ends = (
         between(lower).order_by(order("step")).limit(count).subquery().select()
@@ -93,7 +96,7 @@ def _with_ends(level: int) -> sa.CompoundSelect[Any]:
     return sa.union_all(between(level), *ends)
 
 
-def _last(connection: sa.Connection, own: dict[str, Any], level: int, count: int) -> Sequence[sa.Row[Any]]:
+def _last(connection: sa.Connection, own: dict[str, Any], level: int, count: int) -> Sequence[Row]:
     query = between(level).order_by(sa.desc("step")).limit(count)
     return connection.execute(query, own | {"low": 0, "high": LAST_STEP}).all()
 
