@@ -28,9 +28,14 @@ def pieces(kind: str, header: dict[str, Any], arrays: State) -> Pieces:
         dtype = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
         index[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [end, end := end + array.nbytes]}
         views.append(_bytes(array))
+    return [memoryview(opening(index)), *views]
+
+
+def opening(index: dict[str, Any]) -> bytes:
+    """What a safetensors file has before its arrays."""
     text = json.dumps(index, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    return [memoryview(len(text).to_bytes(8, "little") + text), *views]
+    return len(text).to_bytes(8, "little") + text
 
 
 def pack(kind: str, header: dict[str, Any], arrays: State) -> bytes:
@@ -42,11 +47,29 @@ def unpack(kind: str, data: bytes) -> tuple[dict[str, Any], State]:
         arrays = safetensors.numpy.load(data)
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InvalidFile(f"not a {kind} file, or cut off: {error}") from None
+    return verified_header(kind, data, arrays), arrays
+
+
+def index_of(data: bytes) -> dict[str, Any]:
+    """Where each array is in a file that starts with `data`."""
+    index: dict[str, Any] = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    return index
+
+
+def peek(data: bytes) -> dict[str, Any]:
+    """The header, with the file's `kind`, unchecked. Empty if there is none, which `unpack` would explain."""
     try:
-        length = int.from_bytes(data[:8], "little")
-        header = json.loads(json.loads(data[8 : 8 + length])["__metadata__"]["pgengine"])
+        return dict(json.loads(index_of(data)["__metadata__"]["pgengine"]))
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return {}
+
+
+def verified_header(kind: str, data: bytes, arrays: State) -> dict[str, Any]:
+    """Of a file that starts with `data` and holds `arrays`."""
+    header = peek(data)
+    try:
         checksum, version = header.pop("sha256"), int(header["format_version"])
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError):
+    except (KeyError, TypeError, ValueError, OverflowError):
         raise InvalidFile(f"not a {kind} file: it has no readable pgengine header") from None
     if version > FORMAT_VERSION:
         raise InvalidFile(
@@ -57,7 +80,7 @@ def unpack(kind: str, data: bytes) -> tuple[dict[str, Any], State]:
     if header.pop("kind", None) != kind:
         raise InvalidFile(f"a pgengine file, but not a {kind}")
     del header["format_version"]
-    return header, arrays
+    return header
 
 
 def _checksum(header: dict[str, Any], arrays: State) -> str:

@@ -51,3 +51,7 @@ class Diverged(ArithmeticError):
 
     def __str__(self) -> str:
         return f"the {self.quantity} became NaN or infinite at step {self.step}"
+
+
+class Stalled(Exception):
+    """An outside service keeps a run from going on. Whatever raises it leaves its state as it was."""

@@ -33,3 +33,17 @@ class Evaluation(Model):
     """Whether actions were greedy rather than sampled."""
     cut_off: int = 0
     """Episodes stopped by `eval_max_steps` because the environment has no time limit of its own."""
+    kl: float | None = None
+    """For text with a KL penalty: the exact KL from the starting model, summed over a text's tokens."""
+    rewards: dict[str, float] | None = None
+    """For text: the mean of each reward, before its weight."""
+
+
+class Sample(Model):
+    """What a language model wrote for a held-out prompt."""
+
+    prompt: str
+    text: str
+    reference: str | None
+    reward: float | None
+    deterministic: bool

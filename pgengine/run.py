@@ -9,10 +9,10 @@ import numpy as np
 
 from pgengine import archive
 from pgengine.datasets.dataset import Dataset
-from pgengine.errors import Diverged, InvalidFile
+from pgengine.errors import Diverged, InvalidFile, Stalled
 from pgengine.networks.interface import BackendName
 from pgengine.policy import Policy
-from pgengine.results import Evaluation, Point
+from pgengine.results import Evaluation, Point, Sample
 from pgengine.state import Stateful
 
 
@@ -24,6 +24,7 @@ class Checkpoint(NamedTuple):
     sampled: Evaluation
     confirmed: Evaluation | None
     """Set if this is the best so far: its better mode on fresh episodes, which being picked has not inflated."""
+    samples: list[Sample] | None = None
 
     @property
     def evaluation(self) -> Evaluation:
@@ -43,7 +44,9 @@ class Run(Stateful, ABC):
     backend: BackendName = "kernels"
     reproducible = True
     stalled: str | None = None
-    """Set by an iteration that an outside service has kept from going on, to say why. The state is fit to save."""
+    """Why an outside service has kept the latest `advance` from going on. The state is fit to save."""
+    origin: dict[str, Any] | None = None
+    """What the run was built from besides its spec, as its state's header records it."""
 
     @property
     @abstractmethod
@@ -56,13 +59,16 @@ class Run(Stateful, ABC):
     def advance(self, seconds: float = 0.2) -> Report:
         """Runs whole iterations until the time is up or a checkpoint is due. Where it returns changes no result."""
         deadline, points, checkpoint = time.perf_counter() + seconds, list[Point](), None
+        self.stalled = None
         try:
             with np.errstate(all="ignore"):  # what overflows is caught by name, and ends the run
                 while not self.done:
                     checkpoint = self._iterate(points)
-                    if checkpoint or self.stalled or time.perf_counter() >= deadline:
+                    if checkpoint or time.perf_counter() >= deadline:
                         break
                 self._check()
+        except Stalled as error:
+            self.stalled = str(error)
         except Diverged as error:
             error.step = self.steps
             raise
@@ -70,7 +76,7 @@ class Run(Stateful, ABC):
 
     def pieces(self) -> archive.Pieces:
         """Its whole state, valid until it next advances."""
-        return archive.pieces("trainer state", {"run": self.label}, self.state_dict())
+        return archive.pieces("trainer state", {"run": self.label, "origin": self.origin}, self.state_dict())
 
     def state(self) -> bytes:
         return b"".join(self.pieces())

@@ -20,7 +20,7 @@ from pgengine.request import Request, check_memory
 from pgengine.schedule import Linear
 from pgengine.spaces import Space
 from pgengine.task import Task
-from pgengine.validation import Model, Steps, nearest, validate, whole
+from pgengine.validation import M, Model, Steps, nearest, validate, whole
 
 # A Gymnasium environment cannot say what it needs. Toy ones take less than this, and MuJoCo's about this.
 _BYTES_PER_ENV = 2**21
@@ -73,10 +73,9 @@ REQUESTS: dict[str, type[TrainRequest]] = {
 }
 
 
-class TrainSpec(Model):
+class Training(Model):
     """Everything that decides a run's result."""
 
-    environment: Environment | None
     dataset: str | None
     init_from: str | None
     algorithm: str
@@ -87,6 +86,10 @@ class TrainSpec(Model):
     log_freq: int
     n_eval_episodes: int
     eval_max_steps: int
+
+
+class TrainSpec(Training):
+    environment: Environment | None
     observation_space: Space
     action_space: Space
     time_limit: int | None
@@ -168,7 +171,7 @@ def resolve(
         underlying = _for_simulators(algorithm, given, task)
     if start:
         underlying = underlying | warm_start.inherited(start, validate(algorithm.Hyperparameters, underlying))
-    hp = _complete(algorithm, underlying, given, total_steps)
+    hp = complete(algorithm.Hyperparameters, underlying, given, total_steps)
     if not task.remote:
         task = task._replace(time_limit=task.time_limit or hp.maximised.horizon)
     _check_support(algorithm, hp, task)
@@ -183,6 +186,16 @@ def resolve(
 
     return TrainSpec(
         environment=request.environment,
+        **dict(settle(request, hp, total_steps)),
+        observation_space=task.observation_space,
+        action_space=task.action_space,
+        time_limit=task.time_limit,
+        has_masks=task.has_masks,
+    )
+
+
+def settle(request: TrainRequest, hp: Model, total_steps: int) -> Training:
+    return Training(
         dataset=request.dataset,
         init_from=request.init_from,
         algorithm=request.algorithm,
@@ -193,10 +206,6 @@ def resolve(
         log_freq=request.log_freq or -(-total_steps // 100),
         n_eval_episodes=request.n_eval_episodes,
         eval_max_steps=request.eval_max_steps,
-        observation_space=task.observation_space,
-        action_space=task.action_space,
-        time_limit=task.time_limit,
-        has_masks=task.has_masks,
     )
 
 
@@ -213,11 +222,9 @@ def _for_simulators(algorithm: type[Algorithm[H]], given: Hyperparameters, task:
     return REMOTE.get(algorithm.id, {}) | fixed
 
 
-def _complete(algorithm: type[Algorithm[H]], underlying: dict[str, Any], given: Hyperparameters, total_steps: int) -> H:
+def complete(model: type[M], underlying: dict[str, Any], given: Model, total_steps: int) -> M:
     try:
-        hp = validate(
-            algorithm.Hyperparameters, underlying | {name: getattr(given, name) for name in given.model_fields_set}
-        )
+        hp = validate(model, underlying | {name: getattr(given, name) for name in given.model_fields_set})
     except InvalidInput as error:
         raise error.within("hyperparameters") from None
     open_ended = {name: value for name, value in hp if isinstance(value, Linear) and value.steps is None}

@@ -1,13 +1,30 @@
 """What an algorithm is told about its problem."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import field_validator
 
 from pgengine.spaces import Agents, Space
 from pgengine.validation import Model
 
 _MOST_COLUMNS = 10**6
+
+
+class Language(Protocol):
+    """A language model, which stands in for the actor that an algorithm would build.
+
+    An episode is a text and a step is a token. The last column of a step's features is the number of its text.
+    """
+
+    weights: Any
+    policy: Any
+    kl_coef: float
+    critic_learning_rate: float
+
+    def reference_log_probs(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Of these steps' tokens, under the model that the job started from."""
 
 
 class Task(NamedTuple):
@@ -19,6 +36,7 @@ class Task(NamedTuple):
     """Whether the environment says, in `info["action_mask"]`, which actions are allowed."""
     remote: bool = False
     """Whether simulators elsewhere play it, with a policy that is some updates old."""
+    language: Language | None = None
 
 
 class Spaces(Model):

@@ -65,6 +65,8 @@ class Evaluation(TypedDict):
     episodes: int
     deterministic: bool
     cut_off: int
+    kl: float | None
+    rewards: dict[str, float] | None
 
 
 class Job(TypedDict):
@@ -146,6 +148,7 @@ class Checkpoint(TypedDict):
 
 
 class Policy(Checkpoint):
+    name: str | None
     algorithm: str
     environment: str | None
     observation_space: dict[str, Any]

@@ -11,6 +11,7 @@ from pgengine.algorithms.base import Algorithm
 from pgengine.algorithms.d4pg import D4PG
 from pgengine.algorithms.dpg import DDPG, DPG, TD3
 from pgengine.algorithms.finite_difference import FiniteDifference
+from pgengine.algorithms.grpo import GRPO
 from pgengine.algorithms.impala import IMPALA
 from pgengine.algorithms.maddpg import MADDPG
 from pgengine.algorithms.mle import MLE
@@ -18,6 +19,7 @@ from pgengine.algorithms.off_pac import OffPAC
 from pgengine.algorithms.ppg import PPG
 from pgengine.algorithms.ppo import PPO
 from pgengine.algorithms.reinforce import Reinforce, ReinforceBaseline
+from pgengine.algorithms.rloo import RLOO
 from pgengine.algorithms.sac import SAC
 from pgengine.algorithms.svpg import SVPG
 from pgengine.algorithms.trpo import TRPO
@@ -25,6 +27,6 @@ from pgengine.algorithms.trpo import TRPO
 _ALL: list[type[Algorithm[Any]]] = [
     *(PPO, PPG, A2C, A3C, IMPALA, TRPO, ACKTR, SVPG, ACER, OffPAC),
     *(SAC, TD3, DDPG, DPG, D4PG, MADDPG),
-    *(Reinforce, ReinforceBaseline, ActorCritic, FiniteDifference, MLE),
+    *(Reinforce, ReinforceBaseline, RLOO, GRPO, ActorCritic, FiniteDifference, MLE),
 ]
 ALGORITHMS = {algorithm.id: algorithm for algorithm in _ALL}

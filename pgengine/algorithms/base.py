@@ -35,7 +35,9 @@ class Algorithm(Stateful, ABC, Generic[H]):
     imitates: ClassVar[bool] = False
     """Whether it learns from a dataset's actions rather than from an environment's rewards."""
     supports: ClassVar[frozenset[str]] = frozenset({"masks", "images", "frame_stack"})
-    """Of those three, "recurrent", "agents" and "remote"."""
+    """Of those three, "recurrent", "agents", "remote" and "text"."""
+    kl_in_loss: ClassVar[bool] = False
+    """Whether it penalises a language model's KL itself. For the others, the penalty is part of the reward."""
     saved: ClassVar[tuple[str, ...]] = ("policy", "stream")
     policy: Policy
 

@@ -23,7 +23,7 @@ class MLE(Stochastic[MLEHyperparameters]):
     id = "mle"
     title = "Maximum likelihood"
     Hyperparameters = MLEHyperparameters
-    imitates, supports = True, frozenset({"images", "masks"})
+    imitates, supports = True, frozenset({"images", "masks", "text"})
 
     @classmethod
     def plan(cls, hp: MLEHyperparameters, task: Task) -> Plan:

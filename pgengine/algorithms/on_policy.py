@@ -53,8 +53,9 @@ class OnPolicy(Stochastic[H]):
 
     def __init__(self, hp: H, task: Task, seed: int) -> None:
         super().__init__(hp, task, seed)
-        # A critic that is not in `joint` has an optimiser of its own.
-        self.critic_weights, self.critic_optimizer = self._optimised(*self.architectures.keys() - self.joint)
+        # A critic that is not in `joint`, or is a language model's, has an optimiser of its own.
+        apart = self.architectures.keys() - (["actor"] if task.language else self.joint)
+        self.critic_weights, self.critic_optimizer = self._optimised(*apart)
         network = (self.weights.networks | self.critic_weights.networks).get("critic")
         self.critic = StateCritic(network) if network else None
         self.objective, (self.n_envs, _, self.episodes, *_) = hp.maximised, self.plan(hp, task)
@@ -79,7 +80,7 @@ class OnPolicy(Stochastic[H]):
 
     @classmethod
     def plan(cls, hp: H, task: Task) -> Plan:
-        return Plan(hp.n_envs, hp.n_steps)
+        return whole_episodes(hp.n_envs, hp.n_steps, task) if task.language else Plan(hp.n_envs, hp.n_steps)
 
     def published(self) -> Policy:
         return self.average.policy() if self.average else self.policy
@@ -138,8 +139,11 @@ class OnPolicy(Stochastic[H]):
     def _values(self, r: Rollout) -> tuple[Vector, Vector]:
         if not self.critic:
             return np.zeros_like(r.log_probs), np.zeros_like(r.log_probs)
-        values, encode = self.critic.predict(r.features, r.actions), self.policy.encoder.encode
+        values = self.critic.predict(r.features, r.actions)
+        if self.task.language:  # every text terminates
+            return values, np.roll(values, -1)
         # The next row holds the next value, except after a truncation.
+        encode = self.policy.encoder.encode
         next_values = np.concatenate([values[self.n_envs :], self.critic.predict(encode(r.following))])
         if len(rows := r.truncated.nonzero()[0]):
             next_values[rows] = self.critic.predict(encode(r.next_observations[rows]))
@@ -147,6 +151,9 @@ class OnPolicy(Stochastic[H]):
 
     def minibatches(self, batch: Batch, size: int, epochs: int) -> Iterator[Batch]:
         """Shuffled passes. The last minibatch of each may be smaller, and the next pass overwrites them all."""
+        if self.task.language:
+            yield from self._whole_texts(batch, size, epochs)
+            return
         if size >= len(batch.returns):
             yield from [batch] * epochs
             return
@@ -156,6 +163,14 @@ class OnPolicy(Stochastic[H]):
             permutation(self.stream, order)
             reorder(batch, _by_sequence(batch, self.policy.layout, order) if self.hp.recurrent else order, shuffled)
             yield from parts
+
+    def _whole_texts(self, batch: Batch, size: int, epochs: int) -> Iterator[Batch]:
+        """A language model reads a text in one pass, so `size` counts texts."""
+        places, texts = np.empty(self.episodes, np.int64), batch.features[:, -1].astype(int)
+        for _ in range(epochs):
+            permutation(self.stream, places)
+            for part in range(-(-self.episodes // size)):
+                yield Batch(*(array[places[texts] // size == part] for array in batch))
 
     def weigh(self, batch: Batch, advantages: Vector) -> Vector:
         """The weights on ∇log π: the advantages, standardised if asked, and times γᵗ for the start value."""

@@ -54,6 +54,8 @@ class Proximal(OnPolicy[H]):
             if hp.target_kl is not None and _approx_kl(ratio) > 1.5 * hp.target_kl:
                 break
             norms.append(self.optimizer.step(rate))
+            if self.task.language:
+                self.critic_optimizer.step(self.task.language.critic_learning_rate)
         if not report:
             return {}
         ratio, advantages, errors, entropies = map(np.concatenate, zip(*seen, strict=True))
@@ -72,7 +74,7 @@ class PPO(Proximal[PPOHyperparameters]):
     id = "ppo"
     title = "Proximal policy optimisation"
     Hyperparameters = PPOHyperparameters
-    supports = Algorithm.supports | {"recurrent", "remote"}
+    supports = Algorithm.supports | {"recurrent", "remote", "text"}
 
 
 def _approx_kl(ratio: Vector) -> float:

@@ -1,6 +1,6 @@
 """REINFORCE (Williams, 1992; Sutton and Barto, sections 13.3 and 13.4): the weight is the Monte Carlo return."""
 
-from typing import ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from pgengine.algorithms.base import Algorithm, Metrics
 from pgengine.algorithms.hyperparameters import with_defaults
 from pgengine.algorithms.on_policy import OnPolicy, OnPolicyHyperparameters, whole_episodes
 from pgengine.collector import Plan
+from pgengine.errors import InvalidInput
 from pgengine.kernels.compile import Vector
 from pgengine.kernels.experience import Batch
 from pgengine.networks.architecture import Architecture
@@ -25,8 +26,9 @@ class _Hyperparameters(OnPolicyHyperparameters):
 
 
 class ReinforceHyperparameters(_Hyperparameters):
-    baseline: Literal["none", "mean"] = "none"
-    """mean takes the average of all earlier returns from each return."""
+    baseline: Literal["none", "mean", "greedy"] = "none"
+    """What is taken from each return. mean: the average of all earlier returns. greedy, for text alone: the reward of
+    the greedy text for the same prompt, which is self-critical training (Rennie et al., 2017)."""
 
 
 class ReinforceBaselineHyperparameters(_Hyperparameters):
@@ -69,15 +71,29 @@ class Reinforce(_MonteCarlo[ReinforceHyperparameters]):
     title = "REINFORCE"
     Hyperparameters = ReinforceHyperparameters
     saved: ClassVar[tuple[str, ...]] = ("mean_return", "returns_seen")
+    supports = _MonteCarlo.supports | {"text"}
     mean_return, returns_seen = 0.0, 0
+
+    @classmethod
+    def check(cls, hp: ReinforceHyperparameters, task: Task) -> None:
+        super().check(hp, task)
+        if hp.baseline == "greedy" and not task.language:
+            raise InvalidInput.of("hyperparameters.baseline", "greedy needs a text environment; try mean")
 
     @classmethod
     def architecture(cls, hp: ReinforceHyperparameters, task: Task) -> dict[str, Architecture]:
         return {"actor": super().architecture(hp, task)["actor"]}
 
+    def collect(self, collector: Any) -> Any:
+        if self.hp.baseline == "greedy":
+            self._greedy_rewards: Vector = collector.greedy_rewards()
+        return super().collect(collector)
+
     def _beyond_baseline(self, batch: Batch, steps: int) -> Vector:
         if self.hp.baseline == "none":
             return batch.returns
+        if self.hp.baseline == "greedy":
+            return batch.returns - self._greedy_rewards[batch.features[:, -1].astype(int)]
         mean = float(batch.returns.mean())
         errors = batch.returns - np.float32(self.mean_return if self.returns_seen else mean)
         self.returns_seen += len(errors)

@@ -35,11 +35,18 @@ class Stochastic(Algorithm[H]):
 
     def __init__(self, hp: H, task: Task, seed: int) -> None:
         super().__init__(hp, task, seed)
-        self.weights, self.optimizer = self._optimised(*self.joint)
-        self.policy = self._policy(self.weights)
+        if task.language:
+            self.weights: Weights = task.language.weights
+            self.policy = task.language.policy
+            self.optimizer = Optimizer(self.weights, hp.optimizer, hp.max_grad_norm, epsilon=1e-8)
+        else:
+            self.weights, self.optimizer = self._optimised(*self.joint)
+            self.policy = self._policy(self.weights)
+            self._start_outputs()
         self.actor, self.distribution = self.policy.actor, self.policy.distribution
 
-        state, architecture = self.weights.state_dict(), self.architecture(hp, task)["actor"]
+    def _start_outputs(self) -> None:
+        hp, state, architecture = self.hp, self.weights.state_dict(), self.architecture(self.hp, self.task)["actor"]
         if architecture.constants:
             state["actor.constants"][:] = hp.log_std_init
         if hp.logits_init:

@@ -15,6 +15,8 @@ router = APIRouter(tags=["policies"], responses=documented(404, 409))
 
 
 class Policy(Checkpoint):
+    name: str | None
+    """The label of an uploaded file."""
     algorithm: str
     environment: str | None
     observation_space: Space

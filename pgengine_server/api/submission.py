@@ -26,19 +26,28 @@ async def submit(services: Services, body: bytes, key: str | None) -> jobs.Job:
     request, idempotency = await run_in_threadpool(_parse, body, key)
     if idempotency and (earlier := await run_in_threadpool(jobs.replay, services.db, idempotency)):
         return earlier
+    request, given = await look_up(services, request)
+    return await run_in_threadpool(_create, services.db, request, given, idempotency)
+
+
+async def look_up(services: Services, request: JobRequest) -> tuple[JobRequest, Given]:
+    """The request with its policy pinned to a checkpoint, and all that it names."""
     request, source = await run_in_threadpool(_pin, services.db, request)
     registered = request.environment if isinstance(request.environment, EnvironmentSpec) else None
     info = await services.environments.describe(registered) if registered else None
-    return await run_in_threadpool(_create, services, request, info, source, idempotency)
+    return request, await run_in_threadpool(_given, services, request, info, source)
 
 
 def _parse(body: bytes, key: str | None) -> tuple[JobRequest, jobs.Idempotency | None]:
     value = parse_json(body or b"{}")
-    request = parse(value)
+    return parse(value), idempotency_of(key, value)
+
+
+def idempotency_of(key: str | None, value: object) -> jobs.Idempotency | None:
     if not key:
-        return request, None
+        return None
     text = "".join(json.JSONEncoder(sort_keys=True).iterencode(value))  # in pieces, between which other threads run
-    return request, jobs.Idempotency(key, hashlib.sha256(text.encode()).hexdigest())
+    return jobs.Idempotency(key, hashlib.sha256(text.encode()).hexdigest())
 
 
 def _pin(db: Database, request: JobRequest) -> tuple[JobRequest, Checkpoint | None]:
@@ -56,29 +65,21 @@ def environment_of(db: Database, job_id: str) -> Environment | None:
     return _ENVIRONMENT.validate_python(jobs.whole_spec(db, jobs.get(db, job_id))["environment"])
 
 
-def _create(
-    services: Services,
-    request: JobRequest,
-    environment: EnvironmentInfo | None,
-    source: Checkpoint | None,
-    idempotency: jobs.Idempotency | None,
-) -> jobs.Job:
+def _given(
+    services: Services, request: JobRequest, environment: EnvironmentInfo | None, source: Checkpoint | None
+) -> Given:
     settings, dataset_id = services.settings, getattr(request, "dataset", None)
     policy = PolicyInfo.model_validate(source.info) if source else None
     with _named_by("dataset"):
         dataset = None if dataset_id is None else datasets.load(services, dataset_id)
-        given = Given(environment, policy, dataset, settings.max_job_memory_bytes, settings.max_dataset_bytes)
+    return Given(environment, policy, dataset, settings.max_job_memory_bytes, settings.max_dataset_bytes)
+
+
+def _create(db: Database, request: JobRequest, given: Given, idempotency: jobs.Idempotency | None) -> jobs.Job:
     kind = KINDS[request.kind]
-    spec = kind.resolve(request, given).model_dump(mode="json")
+    spec, source = kind.resolve(request, given).model_dump(mode="json"), getattr(request, kind.policy_field)
     with _named_by(kind.policy_field if source else "dataset"):
-        return jobs.create(
-            services.db,
-            spec,
-            kind=request.kind,
-            name=request.name,
-            idempotency=idempotency,
-            policy=source.id if source else None,
-        )
+        return jobs.create(db, spec, kind=request.kind, name=request.name, idempotency=idempotency, policy=source)
 
 
 @contextmanager

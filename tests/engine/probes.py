@@ -41,6 +41,8 @@ _TUNED = {
     "d4pg": _NOISY | {"n_envs": 2, "gradient_steps": 1},
     "maddpg": _NOISY | {"train_freq": 1},
     "reinforce": _EPISODIC,
+    "rloo": _EPISODIC | {"n_envs": 2},
+    "grpo": _EPISODIC | {"n_envs": 2},
     "reinforce_baseline": _EPISODIC | {"critic_learning_rate": 0.02},
     "actor_critic": _A2C | {"critic_learning_rate": 0.02},
     "finite_difference": {"n_steps": 8, "n_directions": 4, "learning_rate": 0.05},

@@ -36,7 +36,7 @@ def value_at_the_start(learner):
 
 
 @pytest.mark.parametrize(
-    "algorithm", [name for name in QUICK if name not in ("reinforce", "finite_difference", "maddpg")]
+    "algorithm", [name for name in QUICK if name not in ("reinforce", "rloo", "grpo", "finite_difference", "maddpg")]
 )
 @pytest.mark.parametrize("ending", ["truncated", "terminated"])
 def test_the_critic_bootstraps_through_a_time_limit_but_not_a_termination(algorithm, ending):
