@@ -9,11 +9,11 @@ from starlette.staticfiles import StaticFiles
 router = APIRouter(include_in_schema=False)
 
 _OWN = StaticFiles(directory=Path(__file__).parent / "static")
-_EMPTY_TEXT = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"  # plotly adds its rules to an empty <style>
 _HEADERS = {
     "Content-Security-Policy": (
-        f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY_TEXT}; img-src 'self' data:; "
-        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+        "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self' data:; base-uri 'none'; "
+        "form-action 'none'; frame-ancestors 'none'; style-src 'self'; "
+        "style-src-elem 'self' 'unsafe-inline'"  # plotly adds <style> elements, whose hashes change with its version
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",

@@ -2,7 +2,7 @@
 
 import { get, key } from "./lib/api.js";
 import { connect } from "./lib/changes.js";
-import { h, replace, update } from "./lib/dom.js";
+import { h, replace, svg, update } from "./lib/dom.js";
 import { counted } from "./lib/format.js";
 import { toggleTheme } from "./lib/theme.js";
 import { toasts } from "./lib/toasts.js";
@@ -17,6 +17,14 @@ const state = h("div", { class: "row" });
 const main = h("main", { tabindex: -1 });
 let session = new AbortController();
 
+const themeIcon = () =>
+  svg(
+    "svg",
+    { width: 16, height: 16, "aria-hidden": "true", stroke: "currentColor", "stroke-width": 1.5 },
+    svg("circle", { cx: 8, cy: 8, r: 6.5, fill: "none" }),
+    svg("path", { d: "M8 1.5a6.5 6.5 0 0 1 0 13z", fill: "currentColor" }),
+  );
+
 /** @param {Health | null} health Null while the server does not answer. */
 function showState(health) {
   const workers = health?.training_workers;
@@ -27,7 +35,7 @@ function showState(health) {
       : workers
         ? badge(counted(workers, "worker"), "idle")
         : badge("No worker", "warn dot"),
-    button("Theme", toggleTheme, "quiet small"),
+    button([themeIcon(), h("span", { class: "unseen" }, "Switch between light and dark")], toggleTheme, "quiet small"),
     key.get() && button("Sign out", () => signOut(false), "quiet small"),
   );
 }

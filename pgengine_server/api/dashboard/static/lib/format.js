@@ -53,9 +53,10 @@ export function ago(time) {
   return unit ? relative.format(-Math.floor(seconds / unit[1]), unit[0]) : "just now";
 }
 
-/** A setting as it would be typed. @param {unknown} value */
+/** A setting as it would be typed. @param {any} value */
 export function literal(value) {
   if (value === undefined) return NOTHING;
+  if (value?.type === "linear") return `${value.start} to ${value.end}${value.steps ? ` over ${value.steps}` : ""}`;
   return typeof value === "string"
     ? value
     : JSON.stringify(value, null, 1).replace(/(,?)\n */g, (_, comma) => comma && ", ");

@@ -12,12 +12,6 @@ import { curves } from "../widgets/curves.js";
 import { table } from "../widgets/table.js";
 
 const MOST_JOBS = 100;
-const VERDICTS = {
-  a_better: "The first is better",
-  b_better: "The second is better",
-  within_noise: "The difference is within noise",
-  too_few_runs: "Too few runs to tell",
-};
 
 /** @param {Job} job @returns {Record<string, unknown>} */
 const allSettings = (job) => ({ ...settingsOf(job), ...job.hyperparameters });
@@ -65,7 +59,7 @@ export default async function compare(root, visit) {
     const alike = [...Map.groupBy(jobs, (job) => JSON.stringify({ ...allSettings(job), seed: null })).values()];
     const groups = labelled(seeds === "apart" ? jobs.map((job) => [job]) : alike, experiments);
     grouping.hidden = alike.length === jobs.length;
-    const [comparison] = await Promise.all([verdict(alike, signal), plots.show(groups)]);
+    const [comparison] = await Promise.all([seeds === "together" && verdict(groups, signal), plots.show(groups)]);
     update(
       top,
       asked.length > jobs.length &&
@@ -74,7 +68,7 @@ export default async function compare(root, visit) {
           null,
           `${jobs.length} of ${asked.length} jobs are shown. Deleted ones are left out, as are those past the first ${MOST_JOBS}.`,
         ),
-      seeds === "together" && comparison,
+      comparison,
       groups.length > 0 && card("What differs", differences(groups)),
       groups.some((group) => group.jobs.length > 1) &&
         muted("A line is the mean over seeds, and its band runs from the lowest to the highest."),
@@ -109,7 +103,7 @@ function differences(groups) {
   /** @param {Job[]} jobs */
   function scores(jobs) {
     const found = jobs.flatMap(({ evaluation }) => evaluation?.score ?? []);
-    return found.length > 1 ? interval(Math.min(...found), Math.max(...found)) : number(found[0]);
+    return new Set(found).size > 1 ? interval(Math.min(...found), Math.max(...found)) : number(found[0]);
   }
   /** @type {Column<Group>[]} */
   const columns = [
@@ -134,13 +128,15 @@ function differences(groups) {
   ];
 }
 
-/** Asked only where the server can answer: two settings, each with a score of the same kind. @param {Job[][]} sets @param {AbortSignal} signal */
-async function verdict(sets, signal) {
+/** Asked only where the server can answer: two settings, each with a score of the same kind. @param {Group[]} groups @param {AbortSignal} signal */
+async function verdict(groups, signal) {
+  const sets = groups.map(({ jobs }) => jobs);
   const scored = sets.map((jobs) => jobs.filter((job) => job.status === "succeeded" && job.evaluation));
   const metrics = new Set(scored.flat().map((job) => job.evaluation?.metric));
   if (sets.length !== 2 || scored.some((jobs) => !jobs.length) || metrics.size > 1) return null;
   const [a, b] = sets.map((jobs) => jobs.map((job) => job.id));
-  /** @type {{verdict: keyof typeof VERDICTS, message: string}} */
   const { verdict, message } = await get("v1/comparison", { a, b }, signal);
-  return notice(verdict.endsWith("better") ? "good" : "idle", VERDICTS[verdict], message);
+  return verdict.endsWith("better")
+    ? notice("good", `${groups[verdict === "a_better" ? 0 : 1].label} is better`, message)
+    : notice("idle", null, message);
 }

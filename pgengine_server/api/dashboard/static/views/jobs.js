@@ -129,7 +129,7 @@ function columns(sparklines) {
       style: "wide",
       sort: "progress",
       cell: (job) => [
-        h("small", {}, `${compact(job.steps)} of ${compact(job.total_steps)}`),
+        h("small", {}, `${compact(Math.min(job.steps, job.total_steps))} of ${compact(job.total_steps)}`),
         meter(job.steps / job.total_steps, job.status),
       ],
     },

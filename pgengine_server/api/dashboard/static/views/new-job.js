@@ -58,7 +58,11 @@ export default async function newJob(root, { query, signal }) {
     },
   };
   const trains = draft.mode in TRAINING;
-  const [sections, code, launch] = [h("div", { class: "stack" }), snippets({ curl: "", Python: "" }), submitButton("")];
+  const [sections, code, launch] = [
+    h("div", { class: "stack" }),
+    snippets({ curl: "", Python: "" }),
+    submitButton("", "primary large"),
+  ];
   const isExperiment = () => trains && draft.runs !== "one";
 
   /** @param {Record<string, any>} values @returns {[string, object]} */
@@ -67,20 +71,18 @@ export default async function newJob(root, { query, signal }) {
     if (draft.mode === "remote" || draft.mode === "text")
       job.environment = { type: draft.mode, ...rest, ...(rewards && { rewards: Object.values(rewards) }) };
     else if (id) job.environment = Object.keys(rest).length ? job.environment : id;
-    const labels = JSON.parse(JSON.stringify({ name, seed })); // without those that are undefined
     if (isExperiment())
       return [
         "experiments",
-        { ...labels, job, ...(seeds && { seeds }), ...(draft.runs === "search" && { search: search ?? {} }) },
+        { name, seed, job, ...(seeds && { seeds }), ...(draft.runs === "search" && { search: search ?? {} }) },
       ];
-    return ["jobs", { ...(!trains && { kind: draft.mode }), ...labels, ...job }];
+    return ["jobs", { ...(!trains && { kind: draft.mode }), name, seed, ...job }];
   }
 
   function showCode() {
     const [section, body] = request(read(element));
-    const lines = Object.entries(body).map(([name, value]) => `    "${name}": ${pythonLiteral(value)},\n`);
     const call = isExperiment() ? "experiment = client.create_experiment" : "job = client.create";
-    code.show({ curl: curl(`v1/${section}`, body), Python: python(`${call}({\n${lines.join("")}})`) });
+    code.show({ curl: curl(`v1/${section}`, body), Python: python(`${call}(${pythonLiteral(body)})`) });
   }
 
   function build() {
@@ -98,7 +100,9 @@ export default async function newJob(root, { query, signal }) {
     go(`${section}/${(await post(`v1/${section}`, body)).id}`);
   }
 
-  const element = form(submit, sections, h("div", { class: "card row selection" }, launch));
+  const element = form(submit, sections, null);
+  element.id = "new-job";
+  launch.setAttribute("form", element.id);
   element.addEventListener("input", showCode);
   build();
   replace(
@@ -109,6 +113,11 @@ export default async function newJob(root, { query, signal }) {
         go("new", { mode, runs: draft.runs === "one" ? null : draft.runs }),
       ),
     ),
-    h("div", { class: "with-aside" }, element, h("aside", {}, card("The same request", code.element))),
+    h(
+      "div",
+      { class: "with-aside" },
+      element,
+      h("aside", { class: "stack" }, launch, card("The same request", code.element)),
+    ),
   );
 }

@@ -4,7 +4,7 @@ import { number } from "../lib/format.js";
 import { band, smooth } from "../lib/series.js";
 import { color, plain } from "./chart.js";
 
-const MOST_MARKERS = 30;
+const MOST_MARKERS = 15;
 
 /** Seconds since the job started. @param {Point} point @param {Job} job */
 export const elapsed = (point, job) => (Date.parse(point.time) - Date.parse(job.started_at ?? job.created_at)) / 1000;

@@ -5,36 +5,39 @@ import { h, update } from "../lib/dom.js";
 import { toast } from "../lib/toasts.js";
 import { button, segments } from "./basics.js";
 
+const SHORT_LINE = 36;
+
 export const serverUrl = () => new URL(".", location.href).href.replace(/\/$/, "");
 
 /** @param {string} text */
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
-/** @param {string} path @param {unknown} body */
+/** @param {string} path @param {object} body */
 export function curl(path, body) {
   const authorization = key.get() ? ' \\\n  -H "Authorization: Bearer $PGENGINE_API_KEY"' : "";
-  const json = JSON.stringify(body, null, 2).replace(/\[[-\d\s.,e]+\]/g, (list) =>
-    list.includes("\n") ? list.replace(/\s+/g, "").replaceAll(",", ", ") : list,
-  );
-  return `curl ${serverUrl()}/${path}${authorization} \\\n  -d ${quoted(json)}`;
+  return `curl ${serverUrl()}/${path}${authorization} -d ${quoted(written(body, JSON.stringify, "  "))}`;
 }
 
-/** @param {unknown} value @returns {string} */
+/** @param {unknown} value */
 export function pythonLiteral(value) {
-  if (value == null) return "None";
-  if (typeof value === "boolean") return value ? "True" : "False";
-  if (Array.isArray(value)) return `[${value.map(pythonLiteral).join(", ")}]`;
-  if (typeof value !== "object") return JSON.stringify(value);
-  return `{${Object.entries(value)
-    .map(([name, item]) => `${JSON.stringify(name)}: ${pythonLiteral(item)}`)
-    .join(", ")}}`;
+  /** @type {Record<string, string>} */
+  const constants = { null: "None", true: "True", false: "False" };
+  return written(value ?? null, (item) => constants[JSON.stringify(item)] ?? JSON.stringify(item), "    ");
 }
 
-/** @param {Record<string, unknown>} values */
-export function keywords(values) {
-  return `\n${Object.entries(values)
-    .map(([name, value]) => `    ${name}=${pythonLiteral(value)},\n`)
-    .join("")}`;
+/**
+ * JSON's layout, on one line wherever that is short.
+ * @param {unknown} value @param {(item: unknown) => string} scalar @param {string} indent @returns {string}
+ */
+function written(value, scalar, indent) {
+  if (value === null || typeof value !== "object") return scalar(value);
+  const [open, close] = Array.isArray(value) ? "[]" : "{}";
+  const items = Object.entries(value)
+    .filter(([, item]) => item !== undefined)
+    .map(([name, item]) => (open === "{" ? `${JSON.stringify(name)}: ` : "") + written(item, scalar, indent));
+  const line = items.join(", ");
+  if (line.length <= SHORT_LINE || !/[{"]/.test(line)) return open + line + close;
+  return `${open}${`\n${items.join(",\n")}`.replaceAll("\n", `\n${indent}`)}\n${close}`;
 }
 
 /** @param {string} code What to do with `client`. */

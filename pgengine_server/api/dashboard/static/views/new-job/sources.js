@@ -13,7 +13,7 @@ export function environmentField(draft, blank) {
   const choices = draft.environments.map(({ id, unavailable }) => [id, unavailable ? `${id} (unavailable)` : id]);
   const spaces =
     chosen?.observation_space &&
-    `It shows ${describe(chosen.observation_space)}, and takes ${describe(chosen.action_space)}.`;
+    `Observation: ${describe(chosen.observation_space)}. Action: ${describe(chosen.action_space)}.`;
   const onchange = () => draft.edit((values) => Object.assign(values, { environment: { id: values.environment?.id } }));
   const help = chosen?.unavailable ?? spaces;
   return field("environment.id", {

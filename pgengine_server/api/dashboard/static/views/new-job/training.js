@@ -139,11 +139,10 @@ function hyperparameters({ values, runs }, schema, tuned) {
       fallback: tuned[name],
     });
   }
-  const text = "An empty field takes the value shown in grey. A schedule is written ";
-  const schedule = h("code", {}, '{"type": "linear", "start": 0.001, "end": 0}');
+  const text = "An empty field takes the value shown in grey. A rate that changes over the run is written ";
   return card(
     "Hyperparameters",
-    muted(text, schedule, "."),
+    muted(text, h("code", {}, "0.001 to 0"), "."),
     fields(usual.map(one)),
     folded("More hyperparameters", rest.map(one)),
   );

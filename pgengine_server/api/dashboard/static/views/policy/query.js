@@ -83,7 +83,7 @@ export function query(policy, { query, signal }) {
     );
     update(
       answer,
-      h("output", { class: "large" }, literal(rounded)),
+      h("output", { class: "action" }, literal(rounded)),
       muted(
         dotted(
           deterministic ? "The likeliest action" : "A sampled action",
