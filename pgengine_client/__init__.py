@@ -2,6 +2,7 @@
 
 from pgengine_client.client import Client
 from pgengine_client.errors import ApiError, ClientError, JobFailed, Unreachable
+from pgengine_client.experiments import Comparison, Experiment, ExperimentFailed, Summary
 from pgengine_client.resources import (
     Answer,
     BatchAnswer,
@@ -13,6 +14,8 @@ from pgengine_client.resources import (
     Job,
     Policy,
 )
+from pgengine_client.simulators import Simulator
+from pgengine_client.webhooks import Delivery, Webhook
 
 __all__ = [
     "Answer",
@@ -21,12 +24,19 @@ __all__ = [
     "Checkpoint",
     "Client",
     "ClientError",
+    "Comparison",
     "CurvePoint",
     "Dataset",
+    "Delivery",
     "Evaluation",
     "Event",
+    "Experiment",
+    "ExperimentFailed",
     "Job",
     "JobFailed",
     "Policy",
+    "Simulator",
+    "Summary",
     "Unreachable",
+    "Webhook",
 ]
