@@ -204,4 +204,4 @@ def _print_result(experiment: "Experiment") -> None:
 def _sentence(result: "Summary") -> str:
     interval = " (95%: {:.5g} to {:.5g})".format(*result["interval"]) if result["interval"] else ""
     mean = f"Interquartile mean {result['metric'].replace('_', ' ')} {result['iqm']:.5g}{interval}"
-    return f"{mean} over {result['runs']} runs. {result['note'] or ''}".strip()
+    return f"{mean} over {result['runs']} run{'s' * (result['runs'] > 1)}. {result['note'] or ''}".strip()

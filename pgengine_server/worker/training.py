@@ -5,10 +5,12 @@ import queue
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
+from pgengine.search import RUNGS
 from pgengine_server.advancing import advance
 from pgengine_server.settings import Settings
-from pgengine_server.store import Database, Unavailable, datasets, experiments, leases
+from pgengine_server.store import Database, Unavailable, datasets, experiments, jobs, leases
 from pgengine_server.store.errors import Fenced, NotFound
 from pgengine_server.store.jobs import Job
 from pgengine_server.store.wakeups import Wakeups
@@ -20,6 +22,7 @@ from pgengine_server.worker.trainer_process import TrainerProcess
 log = logging.getLogger(__name__)
 
 _LONGEST_BACKOFF_SECONDS = 30
+_TRIAL_POLL_SECONDS = 0.2
 
 
 class Training:
@@ -78,13 +81,26 @@ class Training:
 
     def _run(self, lease: leases.Lease, trainer: TrainerProcess, deadline: float) -> None:
         _log(lease.job)
+        over = threading.Event()
+        if lease.job.experiment_id:
+            threading.Thread(target=self._follow_trial, args=(lease.job, over), daemon=True).start()
         try:
             with self._steps.following(lease.job):
                 _log(Supervisor(lease, trainer, self._stopping, deadline).run())
         except (Fenced, NotFound):
             log.info("%s was cancelled, deleted or given to another worker", lease.job.id)
         finally:
+            over.set()
             trainer.reset(restart=not self._stopping.is_set())
+
+    def _follow_trial(self, job: Job, over: threading.Event) -> None:
+        """Has it judged at each rung: many a trial would be over before the next sweep could prune it."""
+        rung = 0
+        with suppress(NotFound, Unavailable):
+            while job.experiment_id and not over.wait(_TRIAL_POLL_SECONDS):
+                before, rung = rung, jobs.get(self._db, job.id).steps * RUNGS // job.total_steps
+                if rung > before:
+                    self._advance([job.experiment_id], idle=False)
 
     def _advance(self, experiment_ids: list[str], *, idle: bool) -> int:
         """How many jobs that has queued. A fault in one experiment holds up no other, and no job."""

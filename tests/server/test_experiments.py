@@ -103,6 +103,16 @@ def test_the_result_of_a_search_is_its_winner_on_fresh_seeds(lab):
     ]
 
 
+def test_a_seed_repeats_a_search(lab):
+    def searched():
+        experiment_id = lab.submit(search={"space": RATE, "trials": 12, "parallel": 1, "pruner": "none"}, seeds=1)
+        shown = lab.play(experiment_id, lambda spec: spec["hyperparameters"]["learning_rate"])
+        return [trial["score"] for trial in shown["trials"][:12]]
+
+    assert len(set(first := searched())) == 12
+    assert searched() == first
+
+
 def test_an_invalid_combination_fails_only_its_trial(lab):
     space = {"n_steps": {"type": "choice", "values": [64, 10**9]}}
     shown = lab.play(lab.submit(search={"space": space, "trials": 8}, seeds=1), lambda spec: 1)
