@@ -14,8 +14,8 @@ from pgengine.search import FloatRange, Search
 from pgengine.spec import TrainRequest
 from pgengine.validation import nearest, validate, whole
 from pgengine_server import advancing
-from pgengine_server.api.looking_up import idempotency_of, look_up
 from pgengine_server.api.services import Services
+from pgengine_server.api.submission import idempotency_of, look_up
 from pgengine_server.store import NotFound, experiments
 
 _CORNERS = 30

@@ -14,6 +14,7 @@ from pgengine_server.advancing import advance
 from pgengine_server.api.experiment_requests import ExperimentRequest, submit
 from pgengine_server.api.inputs import read_settings
 from pgengine_server.api.openapi import json_body
+from pgengine_server.api.poller import unless_abandoned
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
 from pgengine_server.api.services import UseServices
@@ -150,12 +151,13 @@ def list_experiments(services: UseServices, limit: Limit = 100, cursor: Cursor =
 @router.get("/v1/experiments/{experiment_id}", responses=documented(404))
 async def get_experiment(
     experiment_id: str,
+    request: Request,
     services: UseServices,
     wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the experiment to end.")] = 0,
 ) -> Experiment:
     """As it is now or, with `wait`, as soon as it has ended or the time is up."""
     if wait:
-        await services.experiments.change(experiment_id, "running", wait)
+        await unless_abandoned(request, services.experiments.change(experiment_id, "running", wait))
     return await run_in_threadpool(_show, services.db, experiment_id)
 
 
