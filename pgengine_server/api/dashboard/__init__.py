@@ -12,8 +12,8 @@ _OWN = StaticFiles(directory=Path(__file__).parent / "static")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self' data:; base-uri 'none'; "
-        "form-action 'none'; frame-ancestors 'none'; style-src 'self'; "
-        "style-src-elem 'self' 'unsafe-inline'"  # plotly adds <style> elements, whose hashes change with its version
+        "form-action 'none'; frame-ancestors 'none'; "
+        "style-src 'self' 'unsafe-inline'"  # plotly writes styles of its own, which change with its version
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",

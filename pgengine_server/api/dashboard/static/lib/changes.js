@@ -64,18 +64,18 @@ export async function* events(response) {
 }
 
 /**
- * Runs `refresh` now, and again after changes that concern it or every so many seconds, never twice at once.
+ * Runs `refresh` now, and again after changes that concern it or every so many seconds until some end, never twice at once.
  * Gives a function that asks for another run straight away.
  * @param {AbortSignal} signal @param {() => Promise<unknown> | void} refresh
- * @param {{concerns?: (change: Change) => unknown, seconds?: number}} when
+ * @param {{concerns?: (change: Change) => unknown, seconds?: number, until?: () => boolean}} when
  */
-export async function live(signal, refresh, { concerns, seconds }) {
+export async function live(signal, refresh, { concerns, seconds, until }) {
   /** @type {PromiseWithResolvers<void>} */
   let stale = Promise.withResolvers();
   /** @type {PromiseWithResolvers<void>} */
   let urgent = Promise.withResolvers();
   listen(signal, (change) => (!change || concerns?.(change)) && stale.resolve());
-  const timer = seconds && setInterval(() => document.hidden || stale.resolve(), 1000 * seconds);
+  const timer = seconds && setInterval(() => document.hidden || until?.() || stale.resolve(), 1000 * seconds);
   signal.addEventListener("abort", () => clearInterval(timer));
 
   await refresh();

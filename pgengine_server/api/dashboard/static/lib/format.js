@@ -62,6 +62,13 @@ export function literal(value) {
     : JSON.stringify(value, null, 1).replace(/(,?)\n */g, (_, comma) => comma && ", ");
 }
 
+/** The same, with four digits to each fraction. @param {unknown} value */
+export function rounded(value) {
+  const shorten = (/** @type {string} */ _, /** @type {unknown} */ item) =>
+    typeof item === "number" && item % 1 ? Number(item.toPrecision(4)) : item;
+  return literal(value === undefined ? value : JSON.parse(JSON.stringify(value), shorten));
+}
+
 /** `reward_per_step` as "Reward per step". @param {string} name */
 export const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
 

@@ -2,13 +2,13 @@
 
 /** An exponential moving average, corrected for its start at zero. Gaps stay gaps. @param {Series["y"]} values @param {number} weight */
 export function smooth(values, weight) {
-  let sum = 0;
+  let mean = 0;
   let total = 0;
   return values.map((value) => {
     if (value == null) return null;
-    sum = weight * sum + value;
     total = weight * total + 1;
-    return sum / total;
+    mean += (value - mean) / total; // in this form, a constant stays exactly constant
+    return mean;
   });
 }
 
@@ -33,7 +33,7 @@ export function band(runs) {
     .filter(({ values }) => values.length);
   return {
     x: rows.map(({ x }) => x),
-    mean: rows.map(({ values }) => values.reduce((sum, value) => sum + value) / values.length),
+    mean: rows.map(({ values }) => values.reduce((mean, value, index) => mean + (value - mean) / (index + 1))),
     low: rows.map(({ values }) => Math.min(...values)),
     high: rows.map(({ values }) => Math.max(...values)),
     count: rows.map(({ values }) => values.length),

@@ -1,9 +1,9 @@
 // One dataset: how its file was read, and what can be learnt from it.
 
 import { go, href } from "../lib/address.js";
-import { get, remove } from "../lib/api.js";
+import { get, remove, send } from "../lib/api.js";
 import { h, replace } from "../lib/dom.js";
-import { bytes, number, words } from "../lib/format.js";
+import { bytes, number, rounded, words } from "../lib/format.js";
 import { describe } from "../lib/spaces.js";
 import {
   button,
@@ -18,7 +18,11 @@ import {
   when,
 } from "../widgets/basics.js";
 import { ask } from "../widgets/dialog.js";
+import { table } from "../widgets/table.js";
 import { contentsOf } from "./datasets.js";
+
+const ROWS_SHOWN = 10;
+const LARGEST_SHOWN = 20e6; // the server reads all of a dataset to send any of it
 
 /** @type {View} */
 export default async function dataset(root, { id, signal }) {
@@ -59,6 +63,7 @@ export default async function dataset(root, { id, signal }) {
       observation_space && ["Observation", describe(observation_space)],
       action_space && ["Action", describe(action_space)],
     ),
+    dataset.size <= LARGEST_SHOWN && card("The first rows", await firstRows(url, signal)),
     h(
       "div",
       { class: "columns" },
@@ -66,4 +71,29 @@ export default async function dataset(root, { id, signal }) {
       observation_space && card("Spaces", facts({ Observation: observation_space, Action: action_space })),
     ),
   );
+}
+
+/** @param {string} url @param {AbortSignal} signal */
+async function firstRows(url, signal) {
+  const reader = (await send(`${url}/file?format=jsonl`, { signal })).body
+    ?.pipeThrough(new TextDecoderStream())
+    .getReader();
+  let text = "";
+  while (text.split("\n").length <= ROWS_SHOWN) {
+    const chunk = await reader?.read();
+    if (!chunk || chunk.done) break;
+    text += chunk.value;
+  }
+  await reader?.cancel();
+  /** @type {Record<string, unknown>[]} */
+  const rows = text
+    .split("\n", ROWS_SHOWN)
+    .filter(Boolean)
+    .map((line) => JSON.parse(line));
+  const columns = Object.keys(rows[0] ?? {}).map((title) => ({
+    title,
+    style: "clipped",
+    cell: (/** @type {Record<string, unknown>} */ row) => rounded(row[title]),
+  }));
+  return table(columns, rows);
 }

@@ -3,7 +3,7 @@
 import { get } from "../lib/api.js";
 import { live } from "../lib/changes.js";
 import { h, replace, update } from "../lib/dom.js";
-import { literal, number, percent, words } from "../lib/format.js";
+import { number, percent, rounded, words } from "../lib/format.js";
 import { badge, button, dotted, heading, link, muted, tabs, when } from "../widgets/basics.js";
 import { listing } from "../widgets/listing.js";
 import { changes } from "./deployment/dialogs.js";
@@ -16,8 +16,8 @@ const LISTS = {
   /** @type {Column<Decision>[]} */
   decisions: [
     { title: "Decision", cell: ({ id }) => h("code", {}, id) },
-    { title: "Observation", style: "label", cell: ({ observation }) => h("code", {}, literal(observation)) },
-    { title: "Action", cell: ({ action }) => h("code", {}, literal(action)) },
+    { title: "Observation", style: "clipped", cell: ({ observation }) => h("code", {}, rounded(observation)) },
+    { title: "Action", cell: ({ action }) => h("code", {}, rounded(action)) },
     { title: "Propensity", style: "right", cell: ({ propensity }) => percent(propensity) },
     { title: "Reward", style: "right", cell: ({ reward }) => number(reward) },
     { title: "State", cell: ({ settled }) => (settled ? badge("Settled", "idle") : badge("Waiting", "busy")) },

@@ -4,7 +4,7 @@ import { go, href } from "../lib/address.js";
 import { get, getAll, post, remove } from "../lib/api.js";
 import { live } from "../lib/changes.js";
 import { h, replace, update } from "../lib/dom.js";
-import { compact, counted, interval, literal, number, sentence, words } from "../lib/format.js";
+import { compact, counted, interval, literal, number, rounded, sentence, words } from "../lib/format.js";
 import { experimentTitle, hasEnded } from "../lib/jobs.js";
 import {
   badge,
@@ -95,15 +95,15 @@ export default async function experiment(root, visit) {
   // The experiment takes note of a job's end a moment after it, so it is also asked every few seconds.
   const triggers = {
     concerns: (/** @type {Change} */ { job }) => job?.experiment_id === id,
-    seconds: hasEnded(latest) ? 0 : 3,
+    seconds: 3,
+    until: () => hasEnded(latest),
   };
   const reload = await live(AbortSignal.any([signal, deletion.signal]), refresh, triggers);
 }
 
 /** @param {Experiment} experiment */
 function standing({ result, progress, status, winner, error }) {
-  const chosen =
-    winner && Object.entries(winner.hyperparameters).map(([name, value]) => `${name} = ${readable(value)}`);
+  const chosen = winner && Object.entries(winner.hyperparameters).map(([name, value]) => `${name} = ${rounded(value)}`);
   return [
     figures(
       [
@@ -120,14 +120,11 @@ function standing({ result, progress, status, winner, error }) {
         "good",
         `Trial ${winner.trial} won the search`,
         h("p", {}, h("code", {}, chosen?.join(", "))),
-        `It scored ${number(winner.search_score)} there, which being picked inflates. The result above comes from fresh seeds.`,
+        `It scored ${number(winner.search_score)}, but the best of many is partly luck. The result above comes from fresh seeds.`,
       ),
     result?.note && notice("idle", null, sentence(result.note)),
   ];
 }
-
-/** @param {unknown} value */
-const readable = (value) => (typeof value === "number" ? number(value) : literal(value));
 
 /** @param {Experiment} experiment */
 function trialTable({ trials, search, winner }) {
@@ -147,7 +144,7 @@ function trialTable({ trials, search, winner }) {
     ...Object.keys(search?.space ?? {}).map((name) => ({
       title: name,
       style: "right",
-      cell: (/** @type {Trial} */ trial) => readable(trial.hyperparameters[name]),
+      cell: (/** @type {Trial} */ trial) => rounded(trial.hyperparameters[name]),
     })),
     { title: "Steps", style: "right", cell: ({ steps }) => compact(steps) },
     { title: "Seed", style: "right", cell: ({ seed }) => seed },

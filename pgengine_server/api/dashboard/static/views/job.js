@@ -104,7 +104,7 @@ function standing(job) {
       evaluation ? `${words(evaluation.metric)}, ${mode}` : hasEnded(job) ? "Not evaluated" : "Not evaluated yet",
     ],
     ["Progress", percent(share), meter(share, job.status)],
-    [unit, compact(steps), `of ${number(total_steps)}`],
+    [unit, steps < 1e9 ? number(steps) : compact(steps), `of ${number(total_steps)}`],
     [
       "Time",
       typeof seconds === "number" ? duration(Math.max(seconds, 0)) : "–",
@@ -135,7 +135,7 @@ function finding({ severity, title, detail, advice }) {
   return notice(
     SEVERITIES[severity],
     title,
-    h("p", {}, detail),
+    h("p", {}, sentence(detail)),
     advice && h("p", {}, h("b", {}, "What to try: "), advice),
   );
 }

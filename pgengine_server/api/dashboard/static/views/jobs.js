@@ -4,8 +4,8 @@ import { go, href, remember } from "../lib/address.js";
 import { cached, get, post } from "../lib/api.js";
 import { live } from "../lib/changes.js";
 import { h, replace, update } from "../lib/dom.js";
-import { compact, counted, number, words } from "../lib/format.js";
-import { problemOf, STATUSES, titleOf } from "../lib/jobs.js";
+import { ago, compact, counted, number, percent, words } from "../lib/format.js";
+import { problemOf, STATUSES, summaryOf, titleOf } from "../lib/jobs.js";
 import { report } from "../lib/toasts.js";
 import { button, empty, heading, linkButton, meter, status, when } from "../widgets/basics.js";
 import { selection } from "../widgets/selection.js";
@@ -119,9 +119,20 @@ function columns(sparklines) {
       title: "Name",
       style: "name",
       sort: "name",
-      cell: (job) => named("jobs", job.id, titleOf(job), h("code", {}, job.id)),
+      cell: (job) =>
+        named("jobs", job.id, titleOf(job), [
+          h("code", { class: "wide" }, job.id),
+          h("span", { class: "phone" }, job.name ? summaryOf(job) : ago(job.created_at)),
+        ]),
     },
-    { title: "Status", sort: "status", cell: (job) => status(job.status) },
+    {
+      title: "Status",
+      sort: "status",
+      cell: (job) => [
+        status(job.status),
+        job.status === "running" && h("small", { class: "phone" }, percent(Math.min(job.steps / job.total_steps, 1))),
+      ],
+    },
     { title: "Environment", style: "wide", sort: "environment", cell: problemOf },
     { title: "Algorithm", style: "wide", sort: "algorithm", cell: (job) => job.algorithm ?? words(job.kind) },
     {

@@ -10,7 +10,13 @@ import { curveFigure, elapsed } from "./curve-figure.js";
 
 const POINTS_PER_PLOT = 12_000;
 const GROUPS_ASKED_FOR_NAMES = 6;
-const FIRST = ["rollout/ep_rew_mean", "eval/score", "rollout/ep_len_mean"];
+/** @type {Record<string, string>} */
+const TITLES = {
+  "rollout/ep_rew_mean": "Return in training",
+  "eval/score": "Score of each checkpoint",
+  "rollout/ep_len_mean": "Episode length",
+};
+const FIRST = Object.keys(TITLES);
 const SECTIONS = ["overview", "reward", "train", "eval", "rollout"];
 
 /** @param {Visit} visit */
@@ -74,17 +80,17 @@ export function curves({ query, signal }) {
     const describe = async () => curveFigure(groups, await pointsOf(name), options);
     const made =
       charts.get(name) ??
-      chart(name, signal, describe, { tall: FIRST.includes(name), onzoom: (range) => zoom(name, range) });
+      chart(TITLES[name] ?? name, signal, describe, {
+        tall: name in TITLES,
+        help: TITLES[name] && name,
+        onzoom: (range) => zoom(name, range),
+      });
     charts.set(name, made);
     return made.element;
   }
 
   const controls = toolbar(options, change, (format) => download(withQuery("v1/curves", { ...selection(), format })));
-  const plots = h(
-    "div",
-    { class: "stack" },
-    muted("No curves yet. They appear here as soon as there is a first point."),
-  );
+  const plots = h("div", { class: "stack" }, muted("There are no curves so far."));
   controls.element.hidden = true;
 
   /** @param {Group[]} latest */

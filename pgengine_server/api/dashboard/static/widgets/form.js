@@ -3,7 +3,7 @@
 import { ApiError } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { literal, sentence } from "../lib/format.js";
-import { notice } from "./basics.js";
+import { button, notice, row } from "./basics.js";
 
 let count = 0;
 
@@ -58,6 +58,23 @@ export function folded(summary, ...children) {
   const details = h("details", {}, h("summary", {}, summary), fields(children));
   details.open = controlsOf(details).some((control) => control.value);
   return details;
+}
+
+/** Adds one of some names to a list in a form. @param {string} label @param {string[]} names @param {(name: string) => unknown} add */
+export function adder(label, names, add) {
+  const select = h(
+    "select",
+    { "aria-label": label },
+    names.map((name) => h("option", {}, name)),
+  );
+  const onclick = () => add(select.value);
+  return names.length > 0 && row(select, h("button", { type: "button", class: "button", name: label, onclick }, label));
+}
+
+/** One item of such a list. @param {string} name @param {() => unknown} remove @param {Child[]} children */
+export function item(name, remove, ...children) {
+  const top = h("div", { class: "row apart" }, h("code", {}, name), button("Remove", remove, "quiet small"));
+  return h("fieldset", { class: "stack tight", "aria-label": name }, top, children);
 }
 
 /** @param {Element} within */

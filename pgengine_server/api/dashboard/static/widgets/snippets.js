@@ -15,7 +15,7 @@ const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 /** @param {string} path @param {object} body */
 export function curl(path, body) {
   const authorization = key.get() ? ' \\\n  -H "Authorization: Bearer $PGENGINE_API_KEY"' : "";
-  return `curl ${serverUrl()}/${path}${authorization} -d ${quoted(written(body, JSON.stringify, "  "))}`;
+  return `curl ${serverUrl()}/${path}${authorization} \\\n  -d ${quoted(written(body, JSON.stringify, "  "))}`;
 }
 
 /** @param {unknown} value */
@@ -70,12 +70,13 @@ export function snippets(texts) {
       show();
     },
   );
+  languages.hidden = Object.keys(texts).length < 2;
   show();
   return {
     element: h(
       "div",
       { class: "stack tight" },
-      h("div", { class: "row apart" }, languages, button("Copy", copy, "small")),
+      h("div", { class: "row apart" }, languages, button("Copy", copy, "small push")),
       code,
     ),
     show,

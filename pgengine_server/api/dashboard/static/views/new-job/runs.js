@@ -1,8 +1,7 @@
 // One job, several seeds, or a search.
 
-import { h } from "../../lib/dom.js";
-import { button, card, muted, row, segments } from "../../widgets/basics.js";
-import { field, fields } from "../../widgets/form.js";
+import { card, muted, row, segments } from "../../widgets/basics.js";
+import { adder, field, fields, item } from "../../widgets/form.js";
 import { choicesOf, variants } from "../../widgets/schema-fields.js";
 
 const RUNS = { one: "One job", seeds: "Several seeds", search: "Search" };
@@ -26,19 +25,11 @@ export function runs(draft, schema, tuned) {
   const choose = (/** @type {string} */ chosen) => draft.edit(() => Object.assign(draft, { runs: chosen }));
   const help = searches ? "Fresh ones, on which the winner is confirmed." : "Five or more give an interval.";
   const unsearched = Object.keys(properties).filter((name) => !(name in space));
-  const onchange = () =>
-    draft.edit((values) =>
-      Object.assign(values, {
-        search: { ...values.search, space: { ...values.search?.space, [adder.value]: rangeFor(adder.value) } },
-      }),
-    );
-  const prompt = "Add a hyperparameter to search";
-  const adder = h(
-    "select",
-    { name: "searched", "aria-label": prompt, onchange },
-    h("option", {}, prompt),
-    unsearched.map((name) => h("option", {}, name)),
-  );
+  /** @param {string} name */
+  const add = (name) =>
+    draft.edit((values) => {
+      values.search = { ...values.search, space: { ...values.search?.space, [name]: rangeFor(name) } };
+    });
 
   return card(
     "Runs",
@@ -75,7 +66,7 @@ export function runs(draft, schema, tuned) {
       ),
     searches && [
       Object.entries(space).flatMap(([name, range]) => (name in properties ? rangeFields(draft, name, range) : [])),
-      row(adder),
+      adder("Search this too", unsearched, add),
     ],
     draft.runs === "one" && muted("One run can be luck. Several seeds say how far a result can be trusted."),
   );
@@ -96,15 +87,9 @@ function firstRange(property, root, present) {
 /** @param {Draft} draft @param {string} name @param {Record<string, any>} range */
 function rangeFields(draft, name, { type, low, high, log, values }) {
   const prefix = `search.space.${name}`;
-  return h(
-    "fieldset",
-    { class: "stack tight", "aria-label": name },
-    h(
-      "div",
-      { class: "row apart" },
-      h("code", {}, name),
-      button("Remove", () => draft.edit((values) => delete values.search.space[name]), "quiet small"),
-    ),
+  return item(
+    name,
+    () => draft.edit((values) => delete values.search.space[name]),
     fields(
       field(`${prefix}.type`, { label: "Values", value: type, choices: TYPES, onchange: () => draft.edit() }),
       type === "choice"

@@ -1,8 +1,8 @@
 // The fields of a text job: its model and its rewards.
 
 import { h } from "../../lib/dom.js";
-import { button, card, muted, row } from "../../widgets/basics.js";
-import { field, fields, folded } from "../../widgets/form.js";
+import { card, muted } from "../../widgets/basics.js";
+import { adder, field, fields, folded, item } from "../../widgets/form.js";
 import { schemaField, schemaFields, variants } from "../../widgets/schema-fields.js";
 
 /** @param {Draft} draft @param {TextCatalogue} text */
@@ -46,15 +46,9 @@ export function rewards(draft, { environment: schema, models }) {
       kinds.find((each) => typesOf(each).includes(reward.type)) ?? {},
     ];
     const model = kind.properties?.model;
-    return h(
-      "fieldset",
-      { class: "stack tight", "aria-label": reward.type },
-      h(
-        "div",
-        { class: "row apart" },
-        h("code", {}, reward.type),
-        button("Remove", () => edit((all) => all.toSpliced(index, 1)), "quiet small"),
-      ),
+    return item(
+      reward.type,
+      () => edit((all) => all.toSpliced(index, 1)),
       kind.description && h("small", {}, kind.description),
       fields(
         h("div", { hidden: true }, field(`${prefix}type`, { value: reward.type })),
@@ -67,16 +61,10 @@ export function rewards(draft, { environment: schema, models }) {
       ),
     );
   });
-  const onchange = () => edit((all) => [...all, { type: adder.value }]);
-  const adder = h(
-    "select",
-    { name: "reward", "aria-label": "Add a reward", onchange },
-    ["Add a reward", ...kinds.flatMap(typesOf)].map((type) => h("option", {}, type)),
-  );
   return card(
     "Rewards",
     muted("They are weighted and summed, and each gets a curve. mle needs none."),
     rows,
-    row(adder),
+    adder("Add this reward", kinds.flatMap(typesOf), (type) => edit((all) => [...all, { type }])),
   );
 }

@@ -2,7 +2,7 @@
 
 import { post } from "../../lib/api.js";
 import { h, replace, update } from "../../lib/dom.js";
-import { counted, literal, number, sentence } from "../../lib/format.js";
+import { counted, number, rounded, sentence } from "../../lib/format.js";
 import { button, card, facts, muted, row } from "../../widgets/basics.js";
 import { field, fields, form, submitButton } from "../../widgets/form.js";
 import { distribution, modeField } from "./query.js";
@@ -59,8 +59,6 @@ function player({ steps, frames, steps_per_second, total_reward, ended, seed, no
     const at = slider.valueAsNumber;
     const { observation, action, reward, probabilities } = steps[at];
     const frame = at === last ? frames.at(-1) : frames.findLast(({ step }) => step <= at);
-    const rounded = (/** @type {unknown} */ value) =>
-      literal(value).replace(/-?\d+\.\d+(e-?\d+)?/g, (digits) => Number(digits).toFixed(3));
     const earned = steps.slice(0, at + 1).reduce((sum, step) => sum + step.reward, 0);
     update(
       screen,

@@ -3,7 +3,7 @@
 import { remember } from "../../lib/address.js";
 import { post } from "../../lib/api.js";
 import { h, update } from "../../lib/dom.js";
-import { literal, number } from "../../lib/format.js";
+import { number, rounded } from "../../lib/format.js";
 import { boundAt, describe, example, options } from "../../lib/spaces.js";
 import { bars, card, dotted, muted, row } from "../../widgets/basics.js";
 import { chart, color } from "../../widgets/chart.js";
@@ -78,12 +78,9 @@ export function query(policy, { query, signal }) {
     const { action, log_prob, probabilities, deterministic } = await post(path, body);
     const typed = JSON.stringify(observation);
     if (!signal.aborted) remember({ observation: typed.length < LONGEST_IN_URL ? typed : null });
-    const rounded = JSON.parse(JSON.stringify(action), (_, value) =>
-      typeof value === "number" && value % 1 ? Number(value.toPrecision(4)) : value,
-    );
     update(
       answer,
-      h("output", { class: "action" }, literal(rounded)),
+      h("output", { class: "action" }, rounded(action)),
       muted(
         dotted(
           deterministic ? "The likeliest action" : "A sampled action",
@@ -129,8 +126,7 @@ export function query(policy, { query, signal }) {
   // An observation of zeros, or one from a link, is answered at once. A form that is not in the page cannot submit itself.
   asking.dispatchEvent(new Event("submit"));
   return [
-    h("div", { class: "columns even" }, card("Question", asking), card("Action", answer)),
-    plots,
+    h("div", { class: "columns even" }, card("Question", asking), card("Action", answer, plots)),
     card("The same from your code", code.element),
   ];
 }
