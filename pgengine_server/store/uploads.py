@@ -24,7 +24,7 @@ def create(db: Database, data: bytes | memoryview, info: dict[str, Any], name: s
     row = {"id": checkpoint_id, "name": name, "step": info["step"], "size": len(data), "info": info}
     # Until it is whole it counts as pruned, which nothing serves or pins.
     begin = db.insert(checkpoints).values(**row, pruned=True, created_at=db.now())
-    add_chunk, parts = db.insert(chunks).on_conflict_do_nothing(), blobs.split(data, blob=checkpoint_id)  # type: ignore[arg-type]
+    add_chunk, parts = db.insert(chunks).on_conflict_do_nothing(), blobs.split(data, blob=checkpoint_id)
     with db.write(durable=False) as connection:
         abandoned = checkpoints.c.pruned & (checkpoints.c.created_at < db.now(-_UPLOAD_SECONDS))
         _remove(connection, checkpoints.c.job.is_(None) & abandoned)
