@@ -4,19 +4,37 @@ It ascends the mean of Σₐ π(a|s)·q(s, a) + min(π(aᵢ|s)/pᵢ, max_weight)
 G as it goes. In episodes, G is what the logging rule went on to earn, so a job is one step of policy improvement.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.hyperparameters import Positive, with_defaults
 from pgengine.algorithms.mle import MLEHyperparameters, OnDataset
 from pgengine.decisions import options
-from pgengine.decisions.learning import Decisions
-from pgengine.decisions.reward_model import regress
+from pgengine.kernels.compile import Matrix, Vector
 from pgengine.layout import feature_count
 from pgengine.networks.architecture import Architecture
+from pgengine.networks.interface import Network
 from pgengine.schedule import value_at
 from pgengine.spaces import Space
 from pgengine.task import Task
+
+
+class Decisions(NamedTuple):
+    features: Matrix
+    actions: Matrix
+    propensities: Vector
+    returns: Vector
+    """To the episode's end, standardised over the log."""
+
+
+def regress(critic: Network, features: Matrix, taken: Matrix, targets: Vector) -> tuple[Matrix, Vector]:
+    """Sets the gradient of −mean (target − q)². Returns the options' values, and target − q."""
+    values = critic.forward(features)
+    errors = targets - (taken * values).sum(axis=1)
+    critic.backward(taken * (errors * np.float32(2 / len(errors)))[:, None])
+    return values, errors
 
 
 @with_defaults(learning_rate=2e-3, batch_size=128, ent_coef=0.02)

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pgengine.algorithms.offline_pg import Decisions
 from pgengine.datasets.dataset import Dataset
 from pgengine.decisions import options
 from pgengine.decisions.estimators import self_normalised
 from pgengine.decisions.log import Log
 from pgengine.demonstrations import DemonstrationCollector, Demonstrations, HeldOutEvaluator
 from pgengine.errors import InvalidInput
-from pgengine.kernels.compile import Matrix, Stream, Vector
+from pgengine.kernels.compile import Stream
 from pgengine.kernels.distributions import MASKED
 from pgengine.policy import Policy
 from pgengine.policy_info import LogMark
@@ -20,14 +21,6 @@ from pgengine.spaces import Space
 from pgengine.warm_start import same_layout
 
 _PARTS = 10
-
-
-class Decisions(NamedTuple):
-    features: Matrix
-    actions: Matrix
-    propensities: Vector
-    returns: Vector
-    """To the episode's end, standardised over the log."""
 
 
 def check_log(dataset: Dataset, observation_space: Space, action_space: Space) -> None:

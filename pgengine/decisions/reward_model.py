@@ -3,12 +3,12 @@
 import numpy as np
 
 from pgengine.algorithms.hyperparameters import Hyperparameters
+from pgengine.algorithms.offline_pg import regress
 from pgengine.decisions import options
 from pgengine.decisions.log import Log
-from pgengine.kernels.compile import Matrix, Matrix64, Vector, Vector64
+from pgengine.kernels.compile import Matrix64, Vector64
 from pgengine.layout import Layout
 from pgengine.networks.backends import backend_for
-from pgengine.networks.interface import Network
 from pgengine.networks.optimizer import Optimizer
 from pgengine.networks.weights import Weights
 from pgengine.normalization import ObservationEncoder
@@ -16,14 +16,6 @@ from pgengine.state import prefixed
 
 _BATCH, _EPOCHS, _FEWEST_UPDATES, _MOST_UPDATES, _RATE = 128, 8, 50, 4000, 5e-3
 _ROWS_AT_ONCE = 1024
-
-
-def regress(critic: Network, features: Matrix, taken: Matrix, targets: Vector) -> tuple[Matrix, Vector]:
-    """Sets the gradient of −mean (target − q)². Returns the options' values, and target − q."""
-    values = critic.forward(features)
-    errors = targets - (taken * values).sum(axis=1)
-    critic.backward(taken * (errors * np.float32(2 / len(errors)))[:, None])
-    return values, errors
 
 
 class RewardModel:
