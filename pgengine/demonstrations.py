@@ -24,18 +24,14 @@ class Demonstrations(NamedTuple):
     actions: Matrix64
     trained_on: tuple[LogMark, ...] = ()
 
-    def split(self, seed: int) -> tuple["Demonstrations", "Demonstrations", "Demonstrations"]:
+    def hold_out(self, seed: int) -> tuple["Demonstrations", "HeldOutEvaluator"]:
         """Rows to train on; a twentieth to pick the best checkpoint by; and a twentieth to score it on."""
         order = np.random.default_rng([seed, Purpose.SELECTION]).permutation(len(self.actions))
         held = max(1, len(order) // 20)
         parts = [
             Demonstrations(self.observations[rows], self.actions[rows]) for rows in np.split(order, [held, 2 * held])
         ]
-        return parts[2], parts[0], parts[1]
-
-    def hold_out(self, seed: int) -> tuple["Demonstrations", "HeldOutEvaluator"]:
-        rows, *held_out = self.split(seed)
-        return rows, HeldOutEvaluator(*held_out)
+        return parts[2], HeldOutEvaluator(parts[0], parts[1])
 
     def collector(self, policy: Policy, size: int, stream: Stream) -> "DemonstrationCollector":
         return DemonstrationCollector(self, policy, size, stream)

@@ -4,10 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from pgengine.algorithms.offline_pg import OfflinePG
 from pgengine.analysis.run import GradientAnalysis
 from pgengine.analysis.spec import AnalysisRequest, AnalysisSpec, resolve_analysis
 from pgengine.datasets.dataset import Dataset
 from pgengine.datasets.recording import Recording, RecordRequest, RecordSpec, resolve_recording
+from pgengine.decisions.estimate import EstimateRequest, EstimateSpec, Estimation, resolve_estimate
+from pgengine.decisions.learning import LoggedDecisions, check_log
 from pgengine.demonstrations import FEWEST_ROWS_TO_HOLD_OUT
 from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
 from pgengine.errors import InvalidInput
@@ -20,7 +23,7 @@ from pgengine.spec import TrainRequest, TrainSpec, parse_request, resolve
 from pgengine.trainer import Trainer
 from pgengine.validation import Model, nearest, validate
 
-JobRequest = TrainRequest | RecordRequest | AnalysisRequest
+JobRequest = TrainRequest | RecordRequest | AnalysisRequest | EstimateRequest
 
 
 class Given(NamedTuple):
@@ -60,18 +63,23 @@ def _resolve_training(request: TrainRequest, given: Given) -> TrainSpec:
     source = environment or remote or policy or (dataset and dataset.info)
     assert source
     spaces = source.observation_space, source.action_space
+    logged = request.algorithm == OfflinePG.id
     if dataset:
+        if logged:
+            check_log(dataset, *spaces)
         if not environment and dataset.info.rows < FEWEST_ROWS_TO_HOLD_OUT:
             raise InvalidInput.of("dataset", f"needs {FEWEST_ROWS_TO_HOLD_OUT} rows, or an environment to be scored in")
         try:
             dataset.fitted(*spaces)
         except InvalidInput as error:
             raise error.within("dataset") from None
-    return resolve(request, environment or spaces, given.max_memory_bytes, policy)
+    masks = logged and dataset is not None and "mask_0" in dataset.extras
+    return resolve(request, environment or spaces, given.max_memory_bytes, policy, masks)
 
 
 def _start_training(spec: TrainSpec, inputs: Inputs) -> Run:
-    rows = inputs.dataset.demonstrations(spec.observation_space, spec.action_space) if inputs.dataset else None
+    read = LoggedDecisions.of if spec.algorithm == OfflinePG.id else Dataset.demonstrations
+    rows = read(inputs.dataset, spec.observation_space, spec.action_space) if inputs.dataset else None
     return Trainer(spec, inputs.state, start=inputs.policy, demonstrations=rows, feed=inputs.feed)
 
 
@@ -84,6 +92,12 @@ def _resolve_recording(request: RecordRequest, given: Given) -> RecordSpec:
 def _resolve_analysis(request: AnalysisRequest, given: Given) -> AnalysisSpec:
     assert given.environment
     return resolve_analysis(request, given.environment, given.max_memory_bytes, given.policy)
+
+
+def _resolve_estimate(request: EstimateRequest, given: Given) -> EstimateSpec:
+    assert given.policy
+    assert given.dataset
+    return resolve_estimate(request, given.policy, given.dataset, given.max_memory_bytes)
 
 
 KINDS = {
@@ -100,6 +114,12 @@ KINDS = {
         AnalysisSpec,
         lambda spec, inputs: GradientAnalysis(spec, inputs.state, policy=inputs.policy),
     ),
+    "estimate": Kind(
+        partial(validate, EstimateRequest),
+        _resolve_estimate,
+        EstimateSpec,
+        lambda spec, inputs: Estimation(spec, inputs.state, policy=inputs.policy, dataset=inputs.dataset),
+    ),
 }
 
 
@@ -112,7 +132,7 @@ def parse(data: object) -> JobRequest:
 
 def with_environment(request: JobRequest, trained_in: Callable[[], object]) -> JobRequest:
     """A job that plays a policy does so, unless it says otherwise, where the policy was trained."""
-    if request.environment or isinstance(request, TrainRequest):
+    if request.environment or isinstance(request, TrainRequest | EstimateRequest):
         return request
     if not request.policy:
         raise InvalidInput.of("environment", "required, unless there is a policy to take it from")

@@ -13,7 +13,7 @@ class Point(NamedTuple):
     value: float | None
 
 
-Metric = Literal["return", "discounted_return", "reward_per_step", "log_likelihood"]
+Metric = Literal["return", "discounted_return", "reward_per_step", "log_likelihood", "estimated_return"]
 
 
 class Evaluation(Model):

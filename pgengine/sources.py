@@ -10,7 +10,8 @@ from pgengine.actors import ActorPool
 from pgengine.algorithms import ALGORITHMS
 from pgengine.algorithms.base import Algorithm
 from pgengine.collector import Collector
-from pgengine.demonstrations import DemonstrationCollector, Demonstrations, HeldOutEvaluator
+from pgengine.decisions.learning import LoggedDecisions
+from pgengine.demonstrations import Demonstrations
 from pgengine.envs.catalogue import EnvironmentSpec, make_envs
 from pgengine.errors import InvalidInput
 from pgengine.evaluation import Evaluator
@@ -79,16 +80,15 @@ def from_environment(spec: "TrainSpec", start: Policy | None, resumed: bool) -> 
     return Source(algorithm, collects, evaluator, start is not None)
 
 
-def from_demonstrations(spec: "TrainSpec", start: Policy | None, rows: Demonstrations) -> Source:
+def from_demonstrations(spec: "TrainSpec", start: Policy | None, rows: Demonstrations | LoggedDecisions) -> Source:
     algorithm = _algorithm(spec, start)
     evaluator: Evaluates
     if isinstance(spec.environment, EnvironmentSpec):
         evaluator = _evaluator(spec, spec.environment, algorithm)
     else:
-        rows, *held_out = rows.split(spec.seed)
-        evaluator = HeldOutEvaluator(*held_out)
+        rows, evaluator = rows.hold_out(spec.seed)
     size, stream = algorithm.plan(algorithm.hp, algorithm.task).n_steps, new_stream(spec.seed, Purpose.ACTIONS)
-    return Source(algorithm, DemonstrationCollector(rows, algorithm.policy, size, stream), evaluator, start is not None)
+    return Source(algorithm, rows.collector(algorithm.policy, size, stream), evaluator, start is not None)
 
 
 def from_simulators(spec: "TrainSpec", start: Policy | None, feed: Feed | None) -> Source:

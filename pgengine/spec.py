@@ -42,9 +42,9 @@ Environment = Annotated[
 class TrainRequest(Request):
     kind: Literal["train"] = "train"
     environment: Environment | None = None
-    """Required, except by mle, which only evaluates in it."""
+    """Required, except by mle and offline_pg, which only evaluate in it."""
     dataset: str | None = Field(default=None, max_length=200)
-    """For mle: the id of the demonstrations."""
+    """For mle, the id of the demonstrations; for offline_pg, that of a deployment's log."""
     init_from: str | None = Field(default=None, max_length=200)
     """A policy to start from: a checkpoint's id, or a job's for its best. Its network's shape comes with it."""
     algorithm: str
@@ -129,7 +129,7 @@ def _with_its_source(request: TrainRequest) -> TrainRequest:
         if request.environment is None:
             raise InvalidInput.of("environment", "required")
     elif request.dataset is None:
-        raise InvalidInput.of("dataset", f"required: {request.algorithm} learns from demonstrations")
+        raise InvalidInput.of("dataset", f"required: {request.algorithm} learns from a dataset")
     return request
 
 
@@ -138,6 +138,7 @@ def resolve(
     source: EnvironmentInfo | tuple[Space, Space],
     max_memory_bytes: int,
     start: PolicyInfo | None = None,
+    dataset_masks: bool = False,
 ) -> TrainSpec:
     """Fills in what the request leaves out, and refuses what can be known to fail.
 
@@ -155,7 +156,7 @@ def resolve(
     elif isinstance(request.environment, RemoteEnvironment):
         task = request.environment.task
     else:
-        task = Task(None, *source, None)
+        task = Task(None, *source, None, dataset_masks)
     if reason := algorithm.misfit(*task[1:3]):
         message = f"{reason}, which {task.environment or 'this problem'} does not have; {_alternatives(task, set())}"
         raise InvalidInput.of("algorithm", message)

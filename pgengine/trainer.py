@@ -6,9 +6,11 @@ import time
 import numpy as np
 
 from pgengine import sources
+from pgengine.decisions.learning import LoggedDecisions
 from pgengine.demonstrations import Demonstrations
 from pgengine.errors import Diverged
 from pgengine.policy import Policy
+from pgengine.policy_info import latest
 from pgengine.remote.collector import Feed, RemoteCollector
 from pgengine.results import Point
 from pgengine.run import Checkpoint, Run
@@ -31,7 +33,7 @@ class Trainer(Run):
         state: bytes | None = None,
         *,
         start: Policy | None = None,
-        demonstrations: Demonstrations | None = None,
+        demonstrations: Demonstrations | LoggedDecisions | None = None,
         feed: Feed | None = None,
         source: sources.Source | None = None,
     ) -> None:
@@ -45,6 +47,10 @@ class Trainer(Run):
                 source = sources.from_environment(spec, start, resumed=state is not None)
         self.spec, self.total_steps, self.label, self.best_score = spec, spec.total_steps, spec.algorithm, -math.inf
         self.algorithm, self.collector, self.evaluator, warm, self._samples = source
+        marks = latest(
+            *(start.info.trained_on if start else ()), *(demonstrations.trained_on if demonstrations else ())
+        )
+        self._lineage = {"trained_on": marks} if marks else {}
         self.backend = self.algorithm.policy.weights.backend.name
         # At the start, so that the job's policy is never worse than the one that it started from.
         self.evaluation_due = warm and self.evaluator.plays
@@ -62,7 +68,7 @@ class Trainer(Run):
         return self.collector.steps >= self.total_steps and not self.evaluation_due
 
     def snapshot(self) -> Policy:
-        return self.algorithm.published().frozen(step=self.steps)
+        return self.algorithm.published().frozen(step=self.steps, **self._lineage)
 
     def close(self) -> None:
         self.collector.close()

@@ -16,6 +16,7 @@ from pgengine.algorithms.impala import IMPALA
 from pgengine.algorithms.maddpg import MADDPG
 from pgengine.algorithms.mle import MLE
 from pgengine.algorithms.off_pac import OffPAC
+from pgengine.algorithms.offline_pg import OfflinePG
 from pgengine.algorithms.ppg import PPG
 from pgengine.algorithms.ppo import PPO
 from pgengine.algorithms.reinforce import Reinforce, ReinforceBaseline
@@ -27,6 +28,6 @@ from pgengine.algorithms.trpo import TRPO
 _ALL: list[type[Algorithm[Any]]] = [
     *(PPO, PPG, A2C, A3C, IMPALA, TRPO, ACKTR, SVPG, ACER, OffPAC),
     *(SAC, TD3, DDPG, DPG, D4PG, MADDPG),
-    *(Reinforce, ReinforceBaseline, RLOO, GRPO, ActorCritic, FiniteDifference, MLE),
+    *(Reinforce, ReinforceBaseline, RLOO, GRPO, ActorCritic, FiniteDifference, MLE, OfflinePG),
 ]
 ALGORITHMS = {algorithm.id: algorithm for algorithm in _ALL}

@@ -10,7 +10,7 @@ import numpy as np
 
 from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.hyperparameters import Positive, with_defaults
-from pgengine.algorithms.mle import MLEHyperparameters, OnDataset
+from pgengine.algorithms.mle import MLE, MLEHyperparameters
 from pgengine.decisions import options
 from pgengine.kernels.compile import Matrix, Vector
 from pgengine.layout import feature_count
@@ -43,11 +43,12 @@ class OfflinePGHyperparameters(MLEHyperparameters):
     """The limit on an action's probability over its propensity. Past it, the reward model alone is followed."""
 
 
-class OfflinePG(OnDataset[OfflinePGHyperparameters]):
+class OfflinePG(MLE):
     id = "offline_pg"
     title = "Policy gradient from logged decisions"
     Hyperparameters = OfflinePGHyperparameters
-    needs_log, joint = True, ("actor", "critic")
+    hp: OfflinePGHyperparameters
+    supports, joint = frozenset({"images", "masks"}), ("actor", "critic")
 
     @classmethod
     def misfit(cls, observation_space: Space, action_space: Space) -> str | None:
@@ -55,10 +56,10 @@ class OfflinePG(OnDataset[OfflinePGHyperparameters]):
         return super().misfit(observation_space, action_space) if discrete else f"{cls.id} needs discrete actions"
 
     @classmethod
-    def architecture(cls, hp: OfflinePGHyperparameters, task: Task) -> dict[str, Architecture]:
+    def architecture(cls, hp: MLEHyperparameters, task: Task) -> dict[str, Architecture]:
         return super().architecture(hp, task) | {"critic": hp.network("vf", task, feature_count(task.action_space))}
 
-    def update(self, batch: Decisions, steps: int, report: bool) -> Metrics:
+    def update(self, batch: Decisions, steps: int, report: bool) -> Metrics:  # type: ignore[override]
         hp, choices = self.hp, self.distribution.choices
         taken = options.one_hot(choices, batch.actions)
         values, errors = regress(self.weights.networks["critic"], batch.features, taken, batch.returns)

@@ -11,6 +11,7 @@ from starlette.concurrency import run_in_threadpool
 
 from pgengine.decisions import options
 from pgengine.decisions.asking import Asked
+from pgengine.errors import InvalidInput
 from pgengine.kernels.compile import Matrix64
 from pgengine.policy import Policy
 from pgengine.query import Query, answer
@@ -45,6 +46,8 @@ class Inference:
     async def act(self, name: str, body: bytes) -> dict[str, Any]:
         began = time.perf_counter()
         target = await self.targets.get(name)
+        if "observation_space" not in target.arms[0].info:
+            raise InvalidInput.of("policy", "a language model takes no observations; send prompts to its /generate")
         if target.deployment is None:
             result = await self._ask(target.arms[0], body)
         else:
