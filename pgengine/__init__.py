@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 if TYPE_CHECKING:
-    from pgengine.library import Result, analyze, load, read_dataset, record, train, write_dataset
+    from pgengine.library import Result, analyze, export_onnx, load, read_dataset, record, train, write_dataset
 
-__all__ = ["Result", "analyze", "load", "read_dataset", "record", "train", "write_dataset"]
+__all__ = ["Result", "analyze", "export_onnx", "load", "read_dataset", "record", "train", "write_dataset"]
 
 # Our own environments, with their time limits. Importing pgengine is all that plain Gymnasium needs to make them.
 for _name, _limit in {

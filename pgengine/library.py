@@ -80,6 +80,14 @@ def load(path: File) -> Policy:
     return Policy.from_bytes(Path(path).read_bytes())
 
 
+def export_onnx(policy: AnyPolicy, path: File, **options: Any) -> None:
+    """Writes the policy as an ONNX graph. The options are `deterministic` and `action_mask`."""
+    from pgengine.export.onnx_policy import to_onnx
+
+    source = policy.policy if isinstance(policy, Result) else policy
+    Path(path).write_bytes(to_onnx(load(source) if isinstance(source, str | os.PathLike) else source, **options))
+
+
 def read_dataset(path: File, **options: Any) -> Dataset:
     """Reads CSV or JSON Lines. The options are those of `POST /v1/datasets`."""
     return reading.read(Path(path).read_bytes(), validate(ReadOptions, options), psutil.virtual_memory().total)
