@@ -102,8 +102,7 @@ class Estimation(Run):
 
     def result(self) -> dict[str, Any]:
         ratios, (q, v) = self.log.ratios(self.choices, self.probabilities), self.predictions.T
-        with np.errstate(over="ignore", invalid="ignore"):
-            return estimate(self.log, ratios, q, v, self.spec.per, self.excluded).model_dump(mode="json")
+        return estimate(self.log, ratios, q, v, self.spec.per, self.excluded).model_dump(mode="json")
 
     def close(self) -> None:
         """There is nothing to release."""

@@ -60,7 +60,8 @@ def estimate(log: Log, ratios: Vector64, q: Vector64, v: Vector64, per: Per, exc
     """
     total, returns = log.by_episode, log.by_episode(log.rewards)
     if per == "episode":
-        weights = log.so_far(ratios, np.multiply).clip(max=1e50)  # any near that leaves one effective sample anyway
+        with np.errstate(over="ignore", invalid="ignore"):  # a weight near the limit leaves one effective sample anyway
+            weights = np.nan_to_num(log.so_far(ratios, np.multiply).clip(max=1e50))
         earlier, counts = np.where(log.first, 1, np.roll(weights, 1)), np.ones(len(returns))
         final = mass = weights[np.roll(log.first, -1)]
         weighted, outcomes = final * returns, returns

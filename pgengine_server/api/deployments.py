@@ -1,5 +1,6 @@
 """Deployments: names that point at a checkpoint."""
 
+import math
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -15,7 +16,7 @@ from pgengine_server.api.openapi import json_body
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
 from pgengine_server.api.services import Services, UseServices
-from pgengine_server.store import deployments
+from pgengine_server.store import decisions, deployments
 
 router = APIRouter(tags=["deployments"])
 
@@ -147,6 +148,9 @@ async def delete_deployment(
     discard_log: Annotated[bool, Query(description="Needed if it has logged decisions.")] = False,
 ) -> None:
     """Its policies are unpinned. They stay, as do datasets that were made from its log."""
+    if discard_log:  # mostly in small transactions, which hold up no other deployment
+        number = (await run_in_threadpool(deployments.get, services.db, name)).number
+        await run_in_threadpool(decisions.trim, services.db, number, math.inf)
     await run_in_threadpool(deployments.delete, services.db, name, discard_log=discard_log)
     services.inference.forget_names()
 

@@ -79,7 +79,7 @@ class Inference:
         return await self._ask(target.pick(), body)
 
     async def _ask(self, checkpoint: Checkpoint, body: bytes) -> dict[str, Any]:
-        if self._needs_worker(checkpoint):
+        if self.needs_worker(checkpoint):
             await run_in_threadpool(_parse, body)
             result: Mapping[str, Any] = await self._workers.ask("act", checkpoint.id, body)
         else:
@@ -96,7 +96,7 @@ class Inference:
         asked = await run(lambda: Asked(target.infos[0], _parse(body), MOST_ROWS))
         arms: list[Matrix64] = []
         for arm in target.arms:
-            if self._needs_worker(arm):
+            if self.needs_worker(arm):
                 query = await run_in_threadpool(lambda: json.dumps(asked.as_batch()).encode())
                 arms.append(np.array((await self._workers.ask("act", arm.id, query))["probabilities"]))
             else:
@@ -110,7 +110,7 @@ class Inference:
             return {**result, "decision_id": ids[0], "policy_id": policy_ids[0]}
         return {**result, "decision_ids": ids, "policy_id": deployment.policy_id, "policy_ids": policy_ids}
 
-    def _needs_worker(self, checkpoint: Checkpoint) -> bool:
+    def needs_worker(self, checkpoint: Checkpoint) -> bool:
         network, settings = checkpoint.info["network"], self._settings
         needs_torch = network.get("images") or network.get("recurrence")
         return bool(needs_torch or settings.inference == "worker" or checkpoint.size > settings.max_api_policy_bytes)

@@ -16,11 +16,12 @@ from pgengine.errors import InvalidInput
 from pgengine_server.store.database import Database
 from pgengine_server.store.deployments import Deployment, Page
 from pgengine_server.store.errors import NotFound
-from pgengine_server.store.tables.deployments import decisions, deployments, rewards
+from pgengine_server.store.tables.deployments import OPENS_AN_EPISODE, decisions, deployments, rewards
 
 Status = Literal["counted", "late", "conflict", "unknown"]
 _ID = re.compile("dec_([0-9a-f]{28})")
-_ROWS_AT_ONCE = 10_000
+_Rows = Sequence[sa.Row[*tuple[Any, ...]]]
+_PAGE = 2000
 _ITS_REWARDS = (rewards.c.deployment == decisions.c.deployment) & (rewards.c.decision == decisions.c.id)
 
 
@@ -96,7 +97,7 @@ def reward(db: Database, deployment: int, new: Sequence[NewReward]) -> list[Stat
 
 def settled(
     db: Database, deployment: Deployment, since: float | None, until: float | None, *, late_rewards: bool
-) -> Iterator[Sequence[sa.Row[*tuple[Any, ...]]]]:
+) -> Iterator[_Rows]:
     """Pages of (id, time, episode, began, reward, record) by rising time, for episodes that began in that span."""
     with db.write(durable=False) as connection:
         now = _clock(db, connection, deployment.number, shared=False)
@@ -106,15 +107,7 @@ def settled(
         decisions.c.id < _id_at(now), decisions.c.deadline <= now, decisions.c.began >= (since or 0)
     )
     query = query if until is None else query.where(decisions.c.began < until)
-    last = _id_at(since or 0)
-    while True:
-        with db.read() as connection:
-            following = query.where(decisions.c.id > last).order_by(decisions.c.id).limit(_ROWS_AT_ONCE // 5)
-            rows = connection.execute(following).all()
-        if not rows:
-            return
-        yield rows
-        last = rows[-1].id
+    return _pages(db, query, after=_id_at(since or 0))
 
 
 def page(db: Database, deployment: int, *, limit: int = 100, cursor: str | None = None) -> Page:
@@ -131,7 +124,7 @@ def get(db: Database, deployment: int, decision_id: str) -> dict[str, Any]:
     return found[0]
 
 
-def summary(db: Database, deployment: int, last: int, points: int) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+def summary(db: Database, deployment: int, last: int, points: int) -> _Rows:
     """Of the newest decisions, by policy and span of time: their counts, and the rewards of those that are settled."""
     with db.read() as connection:
         now = connection.execute(sa.select(db.now())).scalar_one().timestamp()
@@ -166,17 +159,27 @@ def trim(db: Database, deployment: int, before: float) -> None:
     """Deletes the settled episodes that began before then, a few at a time so that queries can go on."""
     with db.write(durable=False) as connection:
         now = _clock(db, connection, deployment, shared=False)
-    old = (decisions.c.deployment == deployment) & (decisions.c.began < before) & (decisions.c.deadline <= now)
-    some = decisions.c.id.in_(sa.select(decisions.c.id).where(old).order_by(decisions.c.id).limit(_ROWS_AT_ONCE))
-    while True:
+    old = sa.select(decisions.c.id).filter_by(deployment=deployment)
+    for rows in _pages(db, old.where(decisions.c.began < before, decisions.c.deadline <= now), after=b""):
         with db.write() as connection:
             _clock(db, connection, deployment, shared=False)
-            if connection.execute(decisions.delete().filter_by(deployment=deployment).where(some)).rowcount == 0:
-                return
+            these = decisions.c.id.in_([row.id for row in rows])
+            connection.execute(decisions.delete().filter_by(deployment=deployment).where(these))
 
 
 def missing(decision_id: str) -> NotFound:
     return NotFound(f"this deployment has no decision {decision_id[:100]!r}")
+
+
+def _pages(db: Database, query: sa.Select[*tuple[Any, ...]], after: bytes) -> Iterator[_Rows]:
+    """Holds no connection between them."""
+    while True:
+        with db.read() as connection:
+            rows = connection.execute(query.where(decisions.c.id > after).order_by(decisions.c.id).limit(_PAGE)).all()
+        if not rows:
+            return
+        yield rows
+        after = rows[-1].id
 
 
 def _clock(db: Database, connection: sa.Connection, deployment: int, *, shared: bool) -> float:
@@ -194,15 +197,13 @@ def _open_episodes(
     keys, rule = list({each.episode for each in new} - {None}), new[-1].deployment.logging
     if not (keys and rule):
         return {}
-    own = decisions.alias()
-    latest = sa.select(own.c.episode, sa.func.max(own.c.began)).filter_by(deployment=deployment)
-    latest = latest.where(own.c.episode.in_(keys), own.c.began > now - rule["episode_seconds"]).group_by(own.c.episode)
-    episode, began = latest.subquery().c
-    same = (decisions.c.deployment == deployment) & (decisions.c.episode == episode) & (decisions.c.began == began)
-    deadline = sa.select(decisions.c.deadline).where(same).limit(1).scalar_subquery()
-    return {
-        key: (start, end) for key, start, end in connection.execute(sa.select(episode, began, deadline)) if end > now
-    }
+    query = (
+        sa.select(*decisions.c["episode", "began", "deadline"])
+        .filter_by(deployment=deployment)
+        .where(OPENS_AN_EPISODE, decisions.c.episode.in_(keys), decisions.c.began > now - rule["episode_seconds"])
+    )
+    found = sorted(connection.execute(query), key=lambda row: row.began)
+    return {key: (began, deadline) for key, began, deadline in found if deadline > now}
 
 
 def _whole(db: Database, deployment: int, which: sa.ColumnElement[bool], limit: int) -> list[dict[str, Any]]:

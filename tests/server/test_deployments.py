@@ -16,6 +16,7 @@ from pgengine.policy import Policy
 from pgengine.task import Spaces
 from pgengine.trainer import Trainer
 from pgengine_server import store
+from pgengine_server.api import targets
 from pgengine_server.api.app import create_app
 from pgengine_server.api.services import Services
 from pgengine_server.store import datasets, decisions, deployments, uploads
@@ -335,6 +336,15 @@ def test_without_the_database_only_logging_stops(http, services, monkeypatch):
     services.inference.forget_names()
     assert act(http, "up")["policy_id"] == policy
     problem(http.post("/v1/policies/logs/act", json={"observation": SEEN}), 503)
+
+    back, reads = threading.Event(), []
+    monkeypatch.setattr(services.db, "read", lambda: reads.append(1) or (back.wait() and away()))
+    monkeypatch.setattr(targets, "_PATIENCE_SECONDS", 0.05)
+    for _ in range(3):  # and if it hangs, one thread waits for it
+        services.inference.forget_names()
+        assert act(http, "up")["policy_id"] == policy
+    back.set()
+    assert len(reads) <= 1
 
 
 def test_settings_change_only_what_they_name(http):

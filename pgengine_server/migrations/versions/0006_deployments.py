@@ -40,13 +40,13 @@ def upgrade() -> None:
         _of_deployment("decisions"),
         sqlite_with_rowid=False,
     )
-    chained = sa.text("episode IS NOT NULL")
+    opening = sa.text("episode IS NOT NULL AND began = time")
     op.create_index(
         "ix_decisions_deployment_episode_began",
         "decisions",
         ["deployment", "episode", "began"],
-        sqlite_where=chained,
-        postgresql_where=chained,
+        sqlite_where=opening,
+        postgresql_where=opening,
     )
     op.create_table(
         "rewards",

@@ -4,6 +4,8 @@ import sqlalchemy as sa
 
 from pgengine_server.store.tables.columns import JSON, Instant, Text, metadata, serial
 
+OPENS_AN_EPISODE = sa.text("episode IS NOT NULL AND began = time")
+
 
 def _of_deployment() -> sa.Column[int]:
     owner = sa.ForeignKey("deployments.number", ondelete="CASCADE")
@@ -59,8 +61,8 @@ decisions = sa.Table(
     sa.Index(
         None,
         *("deployment", "episode", "began"),
-        sqlite_where=sa.text("episode IS NOT NULL"),
-        postgresql_where=sa.text("episode IS NOT NULL"),
+        sqlite_where=OPENS_AN_EPISODE,
+        postgresql_where=OPENS_AN_EPISODE,
     ),
     sqlite_with_rowid=False,
 )
