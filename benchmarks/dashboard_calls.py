@@ -8,6 +8,7 @@ The URL is of an empty PostgreSQL database, which is left filled; by default SQL
 import argparse
 import math
 import random
+import secrets
 import statistics
 import sys
 import tempfile
@@ -34,13 +35,13 @@ def fill(db: Database, n_jobs: int = 10_000, n_points: int = 1_000_000) -> str:
 
     That curve has one SPIKE, a third of the way along.
     """
-    rng, start = random.Random(n_jobs), datetime.now(UTC) - timedelta(days=1)
+    rng, start = random.Random(0), datetime.now(UTC) - timedelta(days=1)
     specs = [make_spec("CartPole-v1", name, seed=0).model_dump(mode="json") for name in ("ppo", "a2c", "trpo")]
 
     def row(number: int) -> dict[str, Any]:
         spec, score, when = rng.choice(specs), rng.uniform(10, 500), start + timedelta(seconds=number / 10)
         return {
-            "id": f"job_{rng.getrandbits(96):024x}",
+            "id": f"job_{secrets.token_hex(12)}",
             "kind": "train",
             "name": f"{rng.choice(['sweep', 'baseline', 'wide', 'deep'])} {number}",
             "environment": "CartPole-v1",
