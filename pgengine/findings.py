@@ -108,7 +108,7 @@ def _trouble(spec: Mapping[str, Any], steps: int, name: str, curves: Curves) -> 
         way, lately = goal - start, late - median(curve[quarter : 2 * quarter])
         stuck = late < start + 0.25 * way and lately <= max(2 * noise, 0.005 * way)
     if stuck:
-        detail = f"The return in training began at {start:.4g} and has levelled off at {late:.4g}."
+        detail = f"The return in training began at {curve[0]:.4g} and has levelled off at {late:.4g}."
         advice = (
             "Unless that is the best there is, try a learning_rate ten times higher or lower, or another algorithm."
         )

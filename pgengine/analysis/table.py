@@ -3,9 +3,11 @@
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pgengine.analysis import exact
 from pgengine.envs.catalogue import EnvironmentSpec, finite_mdp
+from pgengine.envs.finite import FiniteMDP
 from pgengine.objective import Objective
 from pgengine.policy import Policy
 from pgengine.validation import Model
@@ -17,7 +19,7 @@ class TableRow(Model):
     observation: int
     probabilities: list[float]
     optimal: list[float] | None
-    """Equally good actions share the probability. Null where an episode has ended."""
+    """Equally good actions share the probability. Null where no episode can be under way."""
     visits: float
     """The share of its discounted time that this policy spends here."""
 
@@ -45,7 +47,7 @@ def compare(policy: Policy, environment: EnvironmentSpec, objective: Objective) 
     ours, best = exact.table(policy), exact.optimum(mdp, gamma)
     here, there = (exact.solve(mdp, table, gamma, None) for table in (ours, best))
     values = [each.value / float(each.visits.sum() if objective.average else 1) for each in (here, there)]
-    chosen = np.isin(np.arange(len(ours)), mdp.observations[~mdp.terminal])
+    chosen = np.isin(np.arange(len(ours)), mdp.observations[_reachable(mdp)])
     return PolicyTable(
         environment=environment.id,
         metric="reward_per_step" if objective.average else "discounted_return",
@@ -63,3 +65,13 @@ def compare(policy: Policy, environment: EnvironmentSpec, objective: Objective) 
             for seen in range(len(ours))
         ),
     )
+
+
+def _reachable(mdp: FiniteMDP) -> NDArray[np.bool_]:
+    """The states in which some policy would have to choose."""
+    leads, found = mdp.transitions.any(axis=1), np.zeros(len(mdp.start), np.bool_)
+    fresh = mdp.start > 0
+    while (fresh := fresh & ~found & ~mdp.terminal).any():
+        found |= fresh
+        fresh = leads[fresh].any(axis=0)
+    return found

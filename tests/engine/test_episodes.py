@@ -60,3 +60,10 @@ def test_the_corridor_has_steps_and_a_table_but_no_pictures():
     assert table.value == pytest.approx(-2 * (2 - right) / (right * (1 - right)), rel=1e-5)
     assert table.optimal_value == pytest.approx(-6 - 4 * math.sqrt(2), rel=1e-5)
     assert table.rows[0].optimal[1] == pytest.approx(2 - math.sqrt(2), abs=1e-4)
+
+
+def test_a_table_has_no_best_action_for_a_hole_or_the_goal():
+    result = trained("FrozenLake-v1")
+    table = compare(result.policy, result.spec.environment, Objective("discounted", 0.99))
+    assert [row.observation for row in table.rows if row.optimal is None] == [5, 7, 11, 12, 15]
+    assert sum(row.visits for row in table.rows) == pytest.approx(1)

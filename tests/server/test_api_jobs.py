@@ -174,8 +174,10 @@ def test_deleting_a_job_ends_its_streams_and_its_answers(http, endless):
     for path in queries:
         ok(http.post(path, json={"observation": OBSERVATION}))
     with http.stream("GET", f"{endless}/events") as stream:
+        lines = stream.iter_lines()
+        assert next(lines) == "event: status"
         assert http.delete(endless).status_code == 204
-        assert read_events(stream.read().decode())
+        assert list(lines)[-1] == ""  # it ends, and after a whole event
     for path in queries:
         problem(http.post(path, json={"observation": OBSERVATION}), 404)
     for suffix in ("", "/curves", "/events", "/checkpoints"):

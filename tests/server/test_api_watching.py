@@ -176,6 +176,7 @@ def test_200_streams_share_their_queries(services, http, spec, following):
         assert {stream.next()[1]["steps"] for stream in streams} == {7}
     assert 1 <= statements.count("read") <= 2
     assert len(statements) < 200
+    wait_for(lambda: not (services.feed._listeners or services.events._waiters))
 
 
 def test_a_reader_that_takes_nothing_holds_only_the_latest_of_a_few_jobs(services, spec, monkeypatch):
