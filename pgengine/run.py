@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from pgengine import archive
+from pgengine.crew import Crew
 from pgengine.datasets.dataset import Dataset
 from pgengine.errors import Diverged, InvalidFile, Stalled
 from pgengine.networks.interface import BackendName
@@ -42,6 +43,7 @@ class Run(Stateful, ABC):
     """Tells this run's states from those of another kind or algorithm."""
     total_steps: int
     backend: BackendName = "kernels"
+    crew = Crew(1)
     reproducible = True
     stalled: str | None = None
     """Why an outside service has kept the latest `advance` from going on. The state is fit to save."""
@@ -61,7 +63,8 @@ class Run(Stateful, ABC):
         deadline, points, checkpoint = time.perf_counter() + seconds, list[Point](), None
         self.stalled = None
         try:
-            with np.errstate(all="ignore"):  # what overflows is caught by name, and ends the run
+            # What overflows is caught by name, and ends the run.
+            with np.errstate(all="ignore"), self.crew.shift(lambda: self.steps):
                 while not self.done:
                     checkpoint = self._iterate(points)
                     if checkpoint or time.perf_counter() >= deadline:

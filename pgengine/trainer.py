@@ -6,6 +6,7 @@ import time
 import numpy as np
 
 from pgengine import sources
+from pgengine.crew import Crew
 from pgengine.decisions.learning import LoggedDecisions
 from pgengine.demonstrations import Demonstrations
 from pgengine.errors import Diverged
@@ -52,6 +53,8 @@ class Trainer(Run):
         )
         self._lineage = {"trained_on": marks} if marks else {}
         self.backend = self.algorithm.policy.weights.backend.name
+        if self.backend == "kernels":
+            self.crew = Crew(sources.cores_for(self.algorithm.hp.cores))
         # At the start, so that the job's policy is never worse than the one that it started from.
         self.evaluation_due = warm and self.evaluator.plays
         if state is not None:

@@ -53,6 +53,7 @@ class QueryOptions(TypedDict, total=False):
     action_mask: Any
     state: Any
     agent: str | None
+    episode: str | Sequence[str | None] | None
 
 
 class Evaluation(TypedDict):
@@ -117,6 +118,7 @@ class Dataset(TypedDict):
     action_columns: list[str]
     extra_columns: list[str]
     ignored_columns: list[str]
+    log: dict[str, Any] | None
     created_at: str
 
 
@@ -165,6 +167,8 @@ class Answer(TypedDict):
     probabilities: list[float] | None
     deterministic: bool
     state: NotRequired[str]
+    decision_id: NotRequired[str]
+    propensity: NotRequired[float]
     policy_id: str
 
 
@@ -174,4 +178,7 @@ class BatchAnswer(TypedDict):
     probabilities: list[list[float]] | None
     deterministic: bool
     state: NotRequired[list[str]]
+    decision_ids: NotRequired[list[str]]
+    propensities: NotRequired[list[float]]
+    policy_ids: NotRequired[list[str]]
     policy_id: str

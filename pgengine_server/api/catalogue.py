@@ -8,7 +8,7 @@ from pydantic import Field
 from pgengine import spaces
 from pgengine.algorithms import ALGORITHMS
 from pgengine.errors import InvalidInput
-from pgengine.presets import PRESETS
+from pgengine.presets import PRESETS, REMOTE
 from pgengine_server.api.environments import Outcome
 from pgengine_server.api.resources import Page, Resource
 from pgengine_server.api.services import UseServices
@@ -42,6 +42,8 @@ class Algorithm(Resource):
     """Whether it learns from a dataset's actions. An environment is then optional, and only for evaluation."""
     hyperparameters: dict[str, Any]
     """Their JSON Schema, with the defaults that hold where no preset does."""
+    remote_hyperparameters: dict[str, Any] | None
+    """What a job with remote simulators takes in place of a preset; null if it cannot learn from them."""
     observation_spaces: list[str]
     """The kinds of space that it takes, alone or inside a tuple or dict."""
     action_spaces: list[str]
@@ -108,6 +110,7 @@ def _algorithm(name: str) -> Algorithm:
         title=algorithm.title,
         needs_dataset=algorithm.imitates,
         hyperparameters=algorithm.Hyperparameters.model_json_schema(),
+        remote_hyperparameters=REMOTE.get(name, {}) if "remote" in algorithm.supports else None,
         observation_spaces=sorted({seen for seen, _ in pairs}),
         action_spaces=sorted({done for _, done in pairs}),
         supports=sorted(algorithm.supports | mixed),

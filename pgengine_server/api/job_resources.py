@@ -7,6 +7,8 @@ from pydantic import Field, RootModel
 
 from pgengine.analysis.spec import AnalysisResult, AnalysisSpec
 from pgengine.datasets.recording import RecordSpec
+from pgengine.decisions.estimate import EstimateSpec
+from pgengine.decisions.estimators import EstimateResult
 from pgengine.remote.environment import RemoteEnvironment
 from pgengine.results import Evaluation
 from pgengine.spaces import Space
@@ -82,7 +84,14 @@ class AnalysisJob(_Job, AnalysisSpec, extra="ignore"):
     """Once it has succeeded. Always null in a list of jobs."""
 
 
-class Job(RootModel[Annotated[TrainJob | RecordJob | AnalysisJob, Field(discriminator="kind")]]):
+class EstimateJob(_Job, EstimateSpec, extra="ignore"):
+    kind: Literal["estimate"]
+    environment: None = None
+    result: EstimateResult | None
+    """Once it has succeeded. Always null in a list of jobs."""
+
+
+class Job(RootModel[Annotated[TrainJob | RecordJob | AnalysisJob | EstimateJob, Field(discriminator="kind")]]):
     @classmethod
     def of(cls, job: jobs.Job) -> Self:
         return cls.model_validate(vars(job) | job.spec)

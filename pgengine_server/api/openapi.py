@@ -9,12 +9,17 @@ from pydantic.json_schema import models_json_schema
 
 from pgengine.analysis.spec import AnalysisRequest
 from pgengine.datasets.recording import RecordRequest
+from pgengine.decisions.estimate import EstimateRequest
 from pgengine.spec import REQUESTS
 from pgengine_server.api.problems import ProblemDetails
 
 JOB_REQUEST = "JobRequest"
 _REF = "#/components/schemas/{model}"
-_OTHER_KINDS: dict[str, type[BaseModel]] = {"record": RecordRequest, "gradient_analysis": AnalysisRequest}
+_OTHER_KINDS: dict[str, type[BaseModel]] = {
+    "record": RecordRequest,
+    "gradient_analysis": AnalysisRequest,
+    "estimate": EstimateRequest,
+}
 _MODELS: list[type[BaseModel]] = [ProblemDetails, *REQUESTS.values(), *_OTHER_KINDS.values()]
 
 
@@ -36,7 +41,8 @@ def complete(description: dict[str, Any]) -> dict[str, Any]:
     schemas[JOB_REQUEST] = _union("kind", {"train": "TrainRequest", **_OTHER_KINDS})
     for request in (*REQUESTS.values(), *_OTHER_KINDS.values()):
         fields = schemas[request.__name__]["properties"]
-        fields["environment"] = {"oneOf": [{"type": "string"}, fields["environment"]]}
+        if "environment" in fields:
+            fields["environment"] = {"oneOf": [{"type": "string"}, fields["environment"]]}
     for model in REQUESTS.values():
         fields = schemas[model.__name__]["properties"]
         for field in schemas[fields["hyperparameters"]["$ref"].rpartition("/")[2]]["properties"].values():

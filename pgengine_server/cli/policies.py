@@ -1,11 +1,14 @@
 """Using a trained policy."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pgengine_server.cli.terminal import connect, policy_id, print_json
+
+if TYPE_CHECKING:
+    from pgengine_client.resources import QueryOptions
 
 commands = typer.Typer()
 PolicyId = Annotated[
@@ -30,6 +33,7 @@ def act(
     mask: Annotated[str | None, typer.Option(help="The allowed actions, as JSON, such as '[1, 0, 1]'.")] = None,
     state: Annotated[str | None, typer.Option(help="The last answer's state, for a policy with memory.")] = None,
     agent: Annotated[str | None, typer.Option(help="Whose observation it is, for a team's policy.")] = None,
+    episode: Annotated[str | None, typer.Option(help="Chains a logging deployment's decisions.")] = None,
 ) -> None:
     """Ask a policy for an action."""
     from pgengine_server.cli.documents import parse
@@ -38,9 +42,8 @@ def act(
     allowed = None if mask is None else parse(mask, "the mask")
     with connect() as client:
         ask = client.act_batch if batch else client.act
-        print_json(
-            ask(policy, value, deterministic=deterministic, seed=seed, action_mask=allowed, state=state, agent=agent)
-        )
+        options: QueryOptions = {"action_mask": allowed, "state": state, "agent": agent, "episode": episode}
+        print_json(ask(policy, value, **options | {"deterministic": deterministic, "seed": seed}))
 
 
 @commands.command()

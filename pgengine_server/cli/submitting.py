@@ -77,7 +77,9 @@ def follow(client: "Client", job_id: str, *, as_json: bool = False) -> None:
     if job["status"] != "succeeded":
         raise JobFailed(job)
     if result := job.get("result"):
-        (print_json if as_json else _print_analysis)(result)
+        from pgengine_server.cli.estimates import print_estimate
+
+        (print_json if as_json else print_estimate if job["kind"] == "estimate" else _print_analysis)(result)
     elif evaluation := job["evaluation"]:
         note(_summary(evaluation))
         typer.echo(f"{client.url}/v1/policies/{job['policy_id']}")

@@ -176,7 +176,11 @@ def test_the_algorithms_say_what_they_take(http):
     assert algorithms.keys() == ALGORITHMS.keys()
     assert algorithms["sac"]["action_spaces"] == ["box", "discrete"]
     assert algorithms["maddpg"]["action_spaces"] == algorithms["maddpg"]["supports"] == ["agents"]
-    assert set(algorithms["ppo"]["supports"]) - set(algorithms["sac"]["supports"]) == {"recurrent", "mixed_actions"}
+    assert set(algorithms["ppo"]["supports"]) - set(algorithms["sac"]["supports"]) == {
+        "recurrent",
+        "mixed_actions",
+        "text",
+    }
     assert {"discrete", "unbounded_box"} < set(algorithms["ppo"]["action_spaces"])
     assert "CartPole-v1" in [preset["environment"] for preset in algorithms["ppo"]["presets"]]
     for entry in algorithms.values():
@@ -189,9 +193,11 @@ def test_the_description_is_valid_openapi_with_named_operations_and_errors(descr
     openapi_spec_validator.validate(description)
     operations = [operation for path in description["paths"].values() for operation in path.values()]
     assert {"create_job", "act", "stream_events"} < {operation["operationId"] for operation in operations}
-    for operation in operations:
-        errors = [response for status, response in operation["responses"].items() if status >= "400"]
-        assert {tuple(response["content"]) for response in errors} == {("application/problem+json",)}
+    for path, methods in description["paths"].items():
+        media_type = "application/json" if path.startswith("/v2") else "application/problem+json"  # KServe has its own
+        for operation in methods.values():
+            errors = [response for status, response in operation["responses"].items() if status >= "400"]
+            assert {tuple(response["content"]) for response in errors} == {(media_type,)}
     assert description["components"]["securitySchemes"]["apiKey"]["scheme"] == "bearer"
 
 
