@@ -69,9 +69,9 @@ def compare(policy: Policy, environment: EnvironmentSpec, objective: Objective) 
 
 def _reachable(mdp: FiniteMDP) -> NDArray[np.bool_]:
     """The states in which some policy would have to choose."""
-    leads, found = mdp.transitions.any(axis=1), np.zeros(len(mdp.start), np.bool_)
+    leads, found = mdp.transitions.sum(axis=1), np.zeros(len(mdp.start), np.bool_)
     fresh = mdp.start > 0
     while (fresh := fresh & ~found & ~mdp.terminal).any():
         found |= fresh
-        fresh = leads[fresh].any(axis=0)
+        fresh = fresh @ leads > 0
     return found
