@@ -22,6 +22,7 @@ from pgengine_server.api.openapi import json_body
 from pgengine_server.api.resources import PolicyName, Resource
 from pgengine_server.api.services import Services, UseServices
 from pgengine_server.api.shortcut import Shortcut
+from pgengine_server.store import Conflict, workers
 
 T = TypeVar("T")
 _MOST_ON_THE_LOOP = 2**15  # bytes of a request, or numbers in its answer
@@ -106,8 +107,11 @@ def get_server_ready(services: UseServices) -> ServerReadiness:
 
 @router.get("/v2/models/{policy}/ready", responses=_errors(404, 409))
 async def get_model_ready(policy: PolicyName, services: UseServices) -> ModelReadiness:
-    """409 for a job that has no checkpoint yet."""
+    """409 for a job that has no checkpoint yet, and for a policy that needs an inference worker while none runs."""
     await _model(services, policy)
+    needs_worker = any(map(services.inference.needs_worker, (await services.inference.targets.get(policy)).arms))
+    if needs_worker and not await run_in_threadpool(workers.alive, services.db, "inference"):
+        raise Conflict("this policy needs an inference worker, and none is running")
     return ModelReadiness(name=policy)
 
 

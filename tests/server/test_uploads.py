@@ -76,7 +76,7 @@ def test_an_upload_is_whole_or_absent_whatever_comes_between_its_chunks(database
     assert (count(db, core.checkpoints), count(db, core.chunks)) == (1, 1)
 
 
-def test_what_is_too_large_or_a_language_model_is_refused(embedded, monkeypatch):
+def test_the_api_refuses_what_is_too_large_a_language_model_or_without_its_worker(embedded, monkeypatch):
     db, policy = embedded.db, cartpole_policy()
     file = policy.to_bytes()
     with closing(Services(embedded.settings.model_copy(update={"max_policy_bytes": len(file)}))) as services:
@@ -87,6 +87,9 @@ def test_what_is_too_large_or_a_language_model_is_refused(embedded, monkeypatch)
         assert "inference worker" in problem(http.get(f"/v1/policies/{name}/onnx"), 503)["detail"]
         large = uploads.create(db, file + b" ", policy.info.model_dump(mode="json")).id
         assert "pgengine.export_onnx" in problem(http.get(f"/v1/policies/{large}/onnx"), 422)["detail"]
+
+        recurrent = uploads.create(db, b"unread", cartpole_policy(cell="gru").info.model_dump(mode="json")).id
+        assert [http.get(f"/v2/models/{each}/ready").status_code for each in (name, recurrent)] == [200, 409]
 
         words = archive.pack("language model", {}, {})
         assert "language model" in problem(http.post("/v1/policies", content=words), 422)["detail"]
