@@ -197,11 +197,10 @@ def _open_episodes(
     keys, rule = list({each.episode for each in new} - {None}), new[-1].deployment.logging
     if not (keys and rule):
         return {}
-    query = (
-        sa.select(*decisions.c["episode", "began", "deadline"])
-        .filter_by(deployment=deployment)
-        .where(OPENS_AN_EPISODE, decisions.c.episode.in_(keys), decisions.c.began > now - rule["episode_seconds"])
-    )
+    # The + 0 keeps SQLite from preferring the primary key, and so reading the whole log.
+    own = (decisions.c.deployment + 0 == deployment) & decisions.c.episode.in_(keys)
+    recent = decisions.c.began > now - rule["episode_seconds"]
+    query = sa.select(*decisions.c["episode", "began", "deadline"]).where(OPENS_AN_EPISODE, own, recent)
     found = sorted(connection.execute(query), key=lambda row: row.began)
     return {key: (began, deadline) for key, began, deadline in found if deadline > now}
 

@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
+import sqlalchemy as sa
 from starlette.testclient import TestClient
 
 from pgengine.datasets.dataset import Dataset
@@ -287,6 +288,33 @@ def test_an_episode_settles_whole_and_its_key_then_starts_another(http, services
     began = deployments.get(services.db, "chain").created_at + timedelta(seconds=250)
     assert episodes(since=began.isoformat()) == [[2, 5], [4], [7]]
     assert episodes(until=began.isoformat()) == [[1, 3, 6]]
+
+
+def test_logging_and_rewarding_read_no_more_of_a_long_log_than_of_a_short_one(http, services):
+    if not services.db.is_sqlite:
+        pytest.skip("counts the steps of SQLite's virtual machine")
+    deploy(http, "long", **SPACES)
+    steps = []
+
+    def count(connection, *_):
+        connection.set_progress_handler(lambda: steps.append(1), 1)
+
+    def work():
+        steps.clear()
+        sa.event.listen(services.db.engine, "checkout", count)
+        for _ in range(2):
+            ids = act(http, "long", observations=[SEEN] * 40, episode=[f"key {row}" for row in range(40)])[
+                "decision_ids"
+            ]
+            call(http, "long", "rewards", rewards=[{"decision_id": each, "reward": 1} for each in ids])
+        sa.event.remove(services.db.engine, "checkout", count)
+        services.db.engine.dispose()
+        return len(steps)
+
+    short = work()
+    ids = act(http, "long", observations=[SEEN] * 3000, episode="another")["decision_ids"]
+    call(http, "long", "rewards", rewards=[{"decision_id": each, "reward": 1} for each in ids])
+    assert work() < 1.25 * short
 
 
 def test_a_reward_that_counts_is_in_every_dataset_of_its_decision(http, services, wait, monkeypatch):

@@ -42,9 +42,9 @@ def upgrade() -> None:
     )
     opening = sa.text("episode IS NOT NULL AND began = time")
     op.create_index(
-        "ix_decisions_deployment_episode_began",
+        "ix_decisions_episode_began",
         "decisions",
-        ["deployment", "episode", "began"],
+        ["episode", "began"],
         sqlite_where=opening,
         postgresql_where=opening,
     )

@@ -58,12 +58,7 @@ decisions = sa.Table(
     sa.Column("policy_id", sa.Text, nullable=False),
     sa.Column("spaces", sa.BigInteger, nullable=False),  # a hash of those that the record is in
     sa.Column("record", sa.LargeBinary, nullable=False),
-    sa.Index(
-        None,
-        *("deployment", "episode", "began"),
-        sqlite_where=OPENS_AN_EPISODE,
-        postgresql_where=OPENS_AN_EPISODE,
-    ),
+    sa.Index(None, "episode", "began", sqlite_where=OPENS_AN_EPISODE, postgresql_where=OPENS_AN_EPISODE),
     sqlite_with_rowid=False,
 )
 
