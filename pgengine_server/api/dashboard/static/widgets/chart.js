@@ -71,7 +71,7 @@ export function chart(title, signal, describe, { tall, help, onzoom } = {}) {
     help && h("small", {}, help),
   );
   const element = h("figure", { class: `card chart ${tall ? "tall" : ""}` }, caption, plot);
-  let [visible, stale, turn] = [false, true, 0];
+  let [visible, stale, turn, drawn] = [false, true, 0, ""];
 
   async function draw() {
     stale = !visible;
@@ -81,10 +81,15 @@ export function chart(title, signal, describe, { tall, help, onzoom } = {}) {
     if (signal.aborted || mine !== turn) return;
     const first = !plot.on;
     update(note, figure.note);
-    await Plotly.react(plot, figure.traces, layoutOf(figure, element, note, Boolean(onzoom)), CONFIG);
+    const layout = layoutOf(figure, element, note, Boolean(onzoom));
+    const wanted = JSON.stringify([figure.traces, layout]);
+    if (wanted === drawn) return; // most of a live view's plots are as they were
+    drawn = wanted;
+    await Plotly.react(plot, figure.traces, layout, CONFIG);
     if (!first) return;
     signal.addEventListener("abort", () => setTimeout(() => Plotly.purge(plot), 1000)); // once it has left the screen
     plot.on("plotly_relayout", (/** @type {Record<string, number>} */ change) => {
+      drawn = "";
       if ("xaxis.range[0]" in change) onzoom?.([change["xaxis.range[0]"], change["xaxis.range[1]"]]);
     });
     plot.on("plotly_doubleclick", () => onzoom?.(null));

@@ -28,7 +28,7 @@ export function curveFigure(groups, points, { x, smoothing, from, to }) {
   return {
     traces,
     x: x === "time" ? { ticksuffix: " s", hoverformat: ",.1f" } : { range, hoverformat: ",d", exponentformat: "SI" },
-    layout: { hovermode: "x unified" },
+    layout: { hovermode: "x unified", hoverdistance: -1 },
     note: byJob.size === 1 && groups.length === 1 ? number(points.at(-1)?.value) : "",
   };
 }
