@@ -5,6 +5,7 @@ import { ApiError } from "./lib/api.js";
 import { sleep } from "./lib/changes.js";
 import { h, replace, update } from "./lib/dom.js";
 import { words } from "./lib/format.js";
+import { loadPlotly } from "./lib/plotly.js";
 import { failure } from "./widgets/basics.js";
 
 const KEEP_OLD_VIEW_MS = 250;
@@ -19,6 +20,7 @@ const VIEWS = {
   new: [() => import("./views/new-job.js")],
   compare: [() => import("./views/compare.js")],
 };
+const PLACES_THAT_PLOT = /^(compare|(jobs|experiments)\/\w+)$/;
 const SECTIONS = ["jobs", "experiments", "policies", "deployments", "datasets"];
 
 /** @param {HTMLElement} main @param {HTMLElement} sections @param {AbortSignal} session */
@@ -38,6 +40,7 @@ export function route(main, sections, session) {
       SECTIONS.map((name) => h("a", { href: href(name), "aria-current": name === active && "page" }, words(name))),
     );
 
+    if (PLACES_THAT_PLOT.test(place)) loadPlotly(); // while the view and its data are on their way
     const root = h("div", { class: "stack", "aria-busy": "true" });
     const loading = h("p", { class: "loading" }, "Loading…");
     const drawn = (async () => {

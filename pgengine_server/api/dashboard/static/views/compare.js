@@ -7,7 +7,7 @@ import { h, replace, update } from "../lib/dom.js";
 import { counted, interval, literal, number } from "../lib/format.js";
 import { settingsOf, titleOf } from "../lib/jobs.js";
 import { card, empty, heading, link, linkButton, muted, notice, segments, status, swatch } from "../widgets/basics.js";
-import { cssColor, loadPlotly } from "../widgets/chart.js";
+import { cssColor } from "../widgets/chart.js";
 import { curves } from "../widgets/curves.js";
 import { table } from "../widgets/table.js";
 
@@ -31,7 +31,6 @@ export default async function compare(root, visit) {
       ),
     );
   }
-  loadPlotly();
   let seeds = query.get("seeds") === "apart" ? "apart" : "together";
   /** @type {Set<string>} */
   let shown = new Set();

@@ -22,7 +22,7 @@ import {
   tabs,
   when,
 } from "../widgets/basics.js";
-import { chart, color, loadPlotly, plain } from "../widgets/chart.js";
+import { chart, color, plain } from "../widgets/chart.js";
 import { curves } from "../widgets/curves.js";
 import { ask } from "../widgets/dialog.js";
 import { table } from "../widgets/table.js";
@@ -43,7 +43,6 @@ export default async function experiment(root, visit) {
         chart(`Score by ${name}`, signal, () => scatter(latest, name)),
       );
   const deletion = new AbortController();
-  if (plots || scatters.length) loadPlotly();
 
   function confirmDelete() {
     ask(

@@ -19,7 +19,6 @@ import {
   tabs,
   when,
 } from "../widgets/basics.js";
-import { loadPlotly } from "../widgets/chart.js";
 import { curves } from "../widgets/curves.js";
 import { actions } from "./job/actions.js";
 import { analysis } from "./job/analysis.js";
@@ -35,7 +34,6 @@ const SEVERITIES = { error: "bad", warning: "warn", info: "busy" };
 
 /** @type {JobTab} */
 function ownCurves(_, visit) {
-  loadPlotly();
   const { element, show } = curves(visit);
   return { element, show: (job) => show([{ label: "value", jobs: [job] }]) };
 }

@@ -1,6 +1,7 @@
 // One plot in a card. It fetches and draws only while it is in sight.
 
 import { h, update } from "../lib/dom.js";
+import { loadPlotly } from "../lib/plotly.js";
 import { isDark } from "../lib/theme.js";
 import { report } from "../lib/toasts.js";
 
@@ -39,21 +40,6 @@ export const cssColor = (index) => `light-dark(${LIGHT[index % LIGHT.length]}, $
 
 /** Plotly reads tags, entities and %{…} in labels, so users' text must pass through here. @param {string} text */
 export const plain = (text) => text.replace(/[&<>%]/g, (sign) => `&#${sign.charCodeAt(0)};`);
-
-/** @type {Promise<any> | undefined} */
-let library;
-
-export function loadPlotly() {
-  library ??= new Promise((resolve, reject) => {
-    const onload = () => resolve(/** @type {any} */ (window).Plotly);
-    const onerror = () => {
-      library = undefined;
-      reject(new Error("plotly.min.js could not be loaded"));
-    };
-    document.head.append(h("script", { src: "dashboard/plotly.min.js", onload, onerror }));
-  });
-  return library;
-}
 
 /**
  * @param {string} title @param {AbortSignal} signal
