@@ -1,10 +1,10 @@
 """Action queries in JSON. Every way of serving a policy goes through `answer`, so all give the same answers."""
 
 import base64
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, TypeVar
 
 import numpy as np
-from pydantic import Field, StrictBool
+from pydantic import Discriminator, Field, StrictBool, Tag
 from typing_extensions import TypedDict
 
 from pgengine.errors import InvalidInput
@@ -17,6 +17,11 @@ MAX_BATCH = 100_000
 # Bounds a query's time and memory where observations are small but their one-hot features or the outputs are not.
 MAX_BATCH_VALUES = 50_000_000
 _Key = Annotated[str, Field(min_length=1, max_length=200)]
+_Text = TypeVar("_Text")
+_OneOrEach = Annotated[
+    Annotated[_Text, Tag("<one>")] | Annotated[list[_Text | None], Tag("<each>")],
+    Discriminator(lambda value: "<each>" if isinstance(value, list | tuple) else "<one>"),
+]
 
 
 class Query(Model):
@@ -32,12 +37,12 @@ class Query(Model):
     """Makes sampling repeatable."""
     action_mask: list[Any] | dict[str, Any] | None = None
     """For discrete actions: 1 or true for each allowed option, 0 or false for the rest. A batch has one mask a row."""
-    state: str | list[str | None] | None = None
+    state: _OneOrEach[str] | None = None
     """For a recurrent or frame-stacking policy: the `state` of the episode's last answer, or nothing at its start.
     A batch has a list, with null for each episode that starts."""
     agent: str | None = None
     """For a team's policy: whose observation this is. Without it, observations and actions have a key for each."""
-    episode: _Key | list[_Key | None] | None = None
+    episode: _OneOrEach[_Key] | None = None
     """For a deployment that logs: any key, such as a session's, that chains decisions. A batch may have one a row."""
 
 

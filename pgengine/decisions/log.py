@@ -92,7 +92,7 @@ class Log:
     @cached_property
     def episodes(self) -> Ints:
         """Each row's episode, from 0."""
-        return self.first.cumsum(dtype=np.int64) - 1
+        return np.cumsum(self.first) - 1
 
     @cached_property
     def returns(self) -> Vector64:
@@ -125,8 +125,10 @@ def unseen(dataset: Dataset, trained_on: tuple[LogMark, ...]) -> NDArray[np.bool
     assert dataset.info.log
     until = max((mark.until for mark in trained_on if mark.id == dataset.info.log.id), default=-np.inf)
     first = _first(dataset)
-    return (dataset.extras["time"][first] > until)[first.cumsum() - 1]
+    began: Vector64 = dataset.extras["time"][first][np.cumsum(first) - 1]
+    return began > until
 
 
 def _first(dataset: Dataset) -> NDArray[np.bool_]:
-    return np.diff(dataset.extras["episode"], prepend=-1).astype(np.bool_)
+    first: NDArray[np.bool_] = np.diff(dataset.extras["episode"], prepend=-1) != 0
+    return first

@@ -4,10 +4,12 @@ import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any, Self
 
 import numpy as np
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import JSONResponse
 from pydantic import AwareDatetime, Field, StrictBool
 from starlette.concurrency import run_in_threadpool
 
@@ -24,6 +26,7 @@ from pgengine_server.api.inputs import parse_json, read_body, read_settings
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
 from pgengine_server.api.services import Services, UseServices
+from pgengine_server.api.shortcut import Shortcut
 from pgengine_server.store import Conflict, NotFound, checkpoints, datasets, decisions, deployments
 
 router = APIRouter(tags=["deployments"], responses=documented(404))
@@ -138,8 +141,8 @@ _EXAMPLES = {
 }
 
 
-@router.post("/v1/deployments/{name}/rewards", response_model_exclude_none=True, **takes(RewardsRequest, _EXAMPLES))
-async def give_rewards(name: str, request: Request, services: UseServices) -> RewardsAnswer:
+@router.post("/v1/deployments/{name}/rewards", response_model=RewardsAnswer, **takes(RewardsRequest, _EXAMPLES))
+async def give_rewards(name: str, request: Request, services: UseServices) -> Response:
     """They are on disk before the answer is sent. A repeat counts once, and gets the same answer."""
     deployment = (await services.inference.targets.get(name)).deployment if checkpoints.is_deployment(name) else None
     if deployment is None:
@@ -148,12 +151,15 @@ async def give_rewards(name: str, request: Request, services: UseServices) -> Re
     given, is_batch = _rewards(body) if len(body) < 2**14 else await run_in_threadpool(_rewards, body)
     statuses = await services.inference.rewards(deployment.number, given)
     if is_batch:
-        return RewardsAnswer(statuses=statuses)
+        return JSONResponse({"statuses": statuses})
     if statuses == ["unknown"]:
         raise decisions.missing(given[0].decision_id)
     if statuses == ["conflict"]:
         raise Conflict("the decision has another reward under this key; to add to it, give a new key")
-    return RewardsAnswer(status=statuses[0])
+    return JSONResponse({"status": statuses[0]})
+
+
+RewardShortcut = partial(Shortcut, path="/v1/deployments/{name}/rewards", route=give_rewards)
 
 
 def _rewards(body: bytes) -> tuple[list[decisions.NewReward], bool]:

@@ -210,7 +210,10 @@ def test_the_propensity_is_that_of_the_whole_rule_and_is_logged(http, services, 
     shown = ok(http.get(f"/v1/deployments/rule/decisions/{greedy['decision_id']}"))
     assert (shown["observation"], shown["action_mask"], shown["reward"]) == (SEEN, None, None)
     assert all(shown[field] == greedy[field] for field in ("action", "propensity", "policy_id"))
-    assert problem(http.post("/v1/policies/rule/act", json={"observation": SEEN, "seed": 1}), 422)["field"] == "seed"
+    for field, wrong in (("seed", 1), ("episode", 5), ("episode", ""), ("episode", ["a", "b"]), ("state", 5)):
+        assert (
+            problem(http.post("/v1/policies/rule/act", json={"observation": SEEN, field: wrong}), 422)["field"] == field
+        )
 
     wait(601)
     dataset = dataset_of(http, services.db, "rule")
