@@ -320,6 +320,41 @@ def test_a_deployment_is_made_split_promoted_and_rolled_back(user, http, trained
     user.sees(HOSTILE[0], "tbody tr:nth-child(2)")
 
 
+def test_a_log_becomes_a_dataset_on_which_a_policy_is_valued(user, http, trained):
+    ok(
+        http.post(
+            "/v1/deployments", json={"name": "shop", "policy": trained["id"], "logging": {"reward_wait_seconds": 0}}
+        ),
+        201,
+    )
+    ok(http.post("/v1/policies/shop/act", json={"observations": [OBSERVATION] * 300}))
+    wait_for(lambda: ok(http.get("/v1/deployments/shop/summary"))["settled"] == 300)
+    user.open("deployments/shop")
+    user.press("Make a dataset")
+    user.press("Make")
+    user.arrives("datasets/data_")
+    user.press("Estimate a policy's value", "link")
+    user.fill({"policy": trained["id"]})
+    user.press("Start the job")
+    result = finish(http, user.arrives("jobs/job_"))["result"]
+    assert result["decisions"] == 300
+    user.sees(f"Effective sample size{result['effective_sample_size']:.4g}")
+
+
+def test_a_policy_file_goes_out_and_comes_back(user, http, trained):
+    user.open(f"policies/{trained['id']}")
+    file = user.download("Download")
+    assert file.read_bytes() == http.get(f"/v1/policies/{trained['id']}/file").content
+    user.open("policies")
+    user.press("Upload a policy")
+    user.field("file").set_input_files(file)
+    user.fill({"name": HOSTILE[0]})
+    user.press("Upload")
+    user.arrives("policies/ckpt_")
+    user.sees(HOSTILE[0], "h1")
+    expect(user.page.locator(".bars .meter")).to_have_count(2)
+
+
 def test_the_main_views_fit_a_phone(user, trained):
     size = user.page.viewport_size
     user.page.set_viewport_size({"width": 360, "height": 640})

@@ -62,10 +62,10 @@ export function literal(value) {
     : JSON.stringify(value, null, 1).replace(/(,?)\n */g, (_, comma) => comma && ", ");
 }
 
-/** The same, with four digits to each fraction. @param {unknown} value */
+/** The same, with long fractions rounded. @param {unknown} value */
 export function rounded(value) {
   const shorten = (/** @type {string} */ _, /** @type {unknown} */ item) =>
-    typeof item === "number" && item % 1 ? Number(item.toPrecision(4)) : item;
+    typeof item !== "number" ? item : Math.abs(item) < 1000 ? Number(item.toPrecision(4)) : Math.round(item);
   return literal(value === undefined ? value : JSON.parse(JSON.stringify(value), shorten));
 }
 

@@ -73,7 +73,7 @@ export default async function job(root, visit) {
     update(
       top,
       heading(titleOf(job), { beside: status(job.status), below, actions: actions(job, () => reload()) }),
-      standing(job),
+      (job.kind !== "estimate" || !job.result) && standing(job),
     );
     const [findings] = await Promise.all([get(`v1/jobs/${id}/findings`, {}, signal), tab.show(job)]);
     update(advice, waiting(job), findings.data.map(finding));

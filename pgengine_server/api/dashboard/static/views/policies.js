@@ -45,14 +45,14 @@ function upload() {
 /** @type {View} */
 export default async function policies(root, visit) {
   const [jobs, files] = await Promise.all([
-    get("v1/jobs", { kind: "train", limit: 20 }, visit.signal),
+    get("v1/jobs", { kind: "train", limit: 10 }, visit.signal),
     listing("v1/policies", visit, { columns: UPLOADED, nothing: () => muted("None has been uploaded.") }),
   ]);
   const trained = jobs.data.filter((/** @type {Job} */ job) => job.policy_id);
   replace(
     root,
     heading("Policies", { actions: button("Upload a policy", upload, "primary") }),
-    h("h2", {}, "The best of the latest jobs"),
+    h("h2", {}, "From the latest jobs"),
     trained.length ? table(TRAINED, trained) : muted("No job has made one yet."),
     h("h2", {}, "From elsewhere"),
     files.element,

@@ -46,7 +46,7 @@ export default async function policy(root, visit) {
   ];
   const uses = row(
     h("span", { class: "muted" }, "Start a job from this policy:"),
-    linkButton("Train further", href("new", { init_from: id, environment, mode: text ? "text" : null }), "small"),
+    linkButton("Fine-tune it", href("new", { init_from: id, environment, mode: text ? "text" : null }), "small"),
     environment &&
       !text && [
         linkButton("Record a dataset", href("new", { mode: "record", policy: id }), "small"),

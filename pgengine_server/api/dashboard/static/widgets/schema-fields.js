@@ -36,7 +36,7 @@ export function schemaField(name, schema, root, { fallback = schema.default, ...
   const types = variants(schema, root).flatMap(({ type }) => (type === "null" ? [] : type));
   const only = (/** @type {string} */ wanted) => types.every((type) => type === wanted);
   const listed = choicesOf(schema, root)?.map(literal);
-  const placeholder = fallback == null ? (fallback === null ? "none" : "") : literal(fallback);
+  const placeholder = fallback == null ? (fallback === null ? "not set" : "") : literal(fallback);
   return field(name, {
     label: name.split(".").at(-1),
     help: schema.description,
