@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 
@@ -30,27 +31,21 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def peer_figure(python: str, script: str, *arguments: object) -> float:
-    """The number that a script in peers/ prints last."""
-    command = [*_PINNED, python, str(HERE / "peers" / script), *map(str, arguments)]
-    done = subprocess.run(command, env=os.environ | _ONE_THREAD, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return float(done.stdout.split()[-1])
-
-
 @contextmanager
-def warm_peer(python: str, *arguments: str) -> Iterator[Callable[[float], float]]:
-    """A function that trains for some seconds and gives the rate. Between calls the peer sleeps."""
-    command, pipe = [*_PINNED, python, str(HERE / "peers" / "train.py"), *arguments], subprocess.PIPE
-    with subprocess.Popen(command, env=os.environ | _ONE_THREAD, stdin=pipe, stdout=pipe, text=True) as peer:
+def warm_peer(python: str, script: str, *arguments: object) -> Iterator["Peer"]:
+    """A script in peers/ that answers each line of its input with a figure. In between it sleeps."""
+    command, pipe = [*_PINNED, python, str(HERE / "peers" / script), *map(str, arguments)], subprocess.PIPE
+    with subprocess.Popen(command, env=os.environ | _ONE_THREAD, stdin=pipe, stdout=pipe, text=True) as process:
+        next(line for line in process.stdout or () if line.startswith("ready"))
+        yield Peer(process)
 
-        def rate(seconds: float) -> float:
-            print(seconds, file=peer.stdin, flush=True)
-            return next(float(line.split()[1]) for line in peer.stdout or () if line.startswith("rate"))
 
-        next(line for line in peer.stdout or () if line.startswith("ready"))
-        yield rate
+class Peer(NamedTuple):
+    process: subprocess.Popen[str]
+
+    def __call__(self, question: float) -> float:
+        print(question, file=self.process.stdin, flush=True)
+        return next(float(line.split()[1]) for line in self.process.stdout or () if line.startswith("figure"))
 
 
 @contextmanager

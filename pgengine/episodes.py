@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from pydantic import StrictBool
 
-from pgengine.envs.catalogue import EnvironmentSpec, _checked_kwargs, _make
+from pgengine.envs.catalogue import EnvironmentSpec, make_env
 from pgengine.errors import InvalidInput
 from pgengine.policy import Policy
 from pgengine.spaces import from_gymnasium
@@ -61,12 +61,6 @@ class Episode(Model):
     steps_per_second: float
     """The pace at which the environment is meant to be watched."""
     no_frames_reason: str | None
-
-
-def make_env(spec: EnvironmentSpec, *, render: bool = False) -> gymnasium.Env[Any, Any]:
-    _checked_kwargs(spec)
-    kwargs = spec.kwargs | ({"render_mode": "rgb_array"} if render else {})
-    return _make(spec.model_copy(update={"kwargs": kwargs}), spec.max_episode_steps)
 
 
 class _Camera:

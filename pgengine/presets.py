@@ -31,6 +31,7 @@ def _fading(start: float) -> dict[str, Any]:
 
 
 _SMALL_PPO = {"n_envs": 8, "n_steps": 128, "batch_size": 256, "learning_rate": _decaying(1e-3)}
+_QUICK_PPO = {"net_arch": [32, 32], "n_envs": 16}
 _SMALL_REPLAY = {"net_arch": [64, 64], "batch_size": 128, "learning_rate": 2e-3, "gamma": 0.98, "tau": 0.02}
 _TABLE = {"net_arch": "tabular", "norm_reward": False, "normalize_advantage": False}
 # The best policy is stochastic and the value is flat around it, so only a quiet gradient finds it.
@@ -45,7 +46,7 @@ _TOY_TEXT = _TABLE | _SMALL_PPO | {"n_epochs": 4, "gae_lambda": 0, "learning_rat
 
 _BY_ENVIRONMENT = {
     "CartPole-v1": {
-        "ppo": _tuned(50_000, _SMALL_PPO),
+        "ppo": _tuned(50_000, _QUICK_PPO, n_steps=16, batch_size=256, n_epochs=5, learning_rate=_decaying(4e-3)),
         "a2c": _tuned(100_000, n_steps=16, learning_rate=_decaying(1e-3)),
         "trpo": _tuned(50_000, n_envs=2, n_steps=512, batch_size=256),
         "reinforce": _tuned(300_000),
@@ -60,7 +61,9 @@ _BY_ENVIRONMENT = {
         "svpg": _tuned(500_000),
         "sac": _tuned(20_000, _SMALL_REPLAY, gamma=0.99),
     },
-    "Acrobot-v1": {"ppo": _tuned(200_000, _SMALL_PPO)},
+    "Acrobot-v1": {
+        "ppo": _tuned(200_000, _QUICK_PPO, n_steps=32, batch_size=128, n_epochs=3, learning_rate=_decaying(2.4e-3))
+    },
     "Pendulum-v1": {
         "ppo": _tuned(200_000, _SMALL_PPO, n_steps=256, gamma=0.95, norm_obs=False, learning_rate=_decaying(2e-3)),
         "sac": _tuned(10_000, _SMALL_REPLAY),

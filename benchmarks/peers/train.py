@@ -10,20 +10,27 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import environments
+
 Workload = dict[str, Any]
 # Does some training, and says how many steps that was.
 Chunk = Callable[[], int]
 
 
-def stable_baselines(load: Workload, package: str = "stable_baselines3") -> Chunk:
+def stable_baselines(load: Workload, package: str = "stable_baselines3", shared: bool = False) -> Chunk:
     import torch
     from stable_baselines3.common.env_util import make_vec_env
 
     torch.set_num_threads(1)
-    name = load.pop("algorithm").upper()
-    algorithm = getattr(importlib.import_module("sb3_contrib" if name == "TRPO" else package), name)
-    env, network = make_vec_env(load.pop("env"), load.pop("n_envs"), seed=0), {"net_arch": load.pop("hidden")}
-    model = algorithm("MlpPolicy", env, policy_kwargs=network, seed=0, device="cpu", **load)
+    name, policy, network = load.pop("algorithm").upper(), "MlpPolicy", {"net_arch": load.pop("hidden")}
+    env = make_vec_env(load.pop("env"), load.pop("n_envs"), seed=0)
+    if load.pop("recurrent", None):  # as ours: one cell, whose output the critic reads
+        name, policy = "RecurrentPPO", "MlpLstmPolicy"
+        network |= {"lstm_hidden_size": load.pop("recurrent_size"), "shared_lstm": True, "enable_critic_lstm": False}
+    if load.pop("activation_fn", None):  # its convolutions come with a dense layer of 512
+        policy, network = "CnnPolicy", {"share_features_extractor": shared}
+    algorithm = getattr(importlib.import_module("sb3_contrib" if name in ("TRPO", "RecurrentPPO") else package), name)
+    model = algorithm(policy, env, policy_kwargs=network, seed=0, device="cpu", **load)
 
     def chunk() -> int:
         before = model.num_timesteps
@@ -31,6 +38,19 @@ def stable_baselines(load: Workload, package: str = "stable_baselines3") -> Chun
         return model.num_timesteps - before
 
     return chunk
+
+
+def _wide_pendulum() -> Any:
+    from gymnax.environments import Pendulum, spaces
+
+    class Wide(Pendulum):
+        def get_obs(self, *arguments: Any, **options: Any) -> Any:
+            return super().get_obs(*arguments, **options).repeat(environments.REPEATS)
+
+        def observation_space(self, params: Any) -> Any:
+            return spaces.Box(-8, 8, (3 * environments.REPEATS,))
+
+    return Wide()
 
 
 def rejax(load: Workload) -> Chunk:
@@ -53,7 +73,7 @@ def rejax(load: Workload) -> Chunk:
     else:
         steps = 512 if hidden[0] > 64 else 4096
         agent = SAC.create(
-            env=load["env"],
+            env=_wide_pendulum() if load["env"] == "WidePendulum-v0" else load["env"],
             num_envs=1,
             batch_size=load["batch_size"],
             fill_buffer=0,
@@ -75,8 +95,9 @@ def rltools(load: Workload) -> Chunk:
         return gymnasium.wrappers.RescaleAction(gymnasium.make(load["env"]), -1, 1)
 
     width, batch = load["hidden"][0], load["batch_size"]
-    name = f"{load['algorithm']}_{width}_{batch}"
+    name, layers = f"{load['algorithm']}_{width}_{batch}", len(load["hidden"]) + 1
     shared = {"ACTOR_HIDDEN_DIM": width, "CRITIC_HIDDEN_DIM": width, "enable_evaluation": False, "interface_name": name}
+    shared |= {"ACTOR_NUM_LAYERS": layers, "CRITIC_NUM_LAYERS": layers}
     if load["algorithm"] == "ppo":
         calls, steps = 1, load["n_envs"] * load["n_steps"]
         module = library.PPO(
@@ -108,6 +129,7 @@ def rltools(load: Workload) -> Chunk:
 # Each imports its own library: RLtools refuses to run beside torch.
 PEERS = {
     "sb3": stable_baselines,
+    "sb3-shared": lambda load: stable_baselines(load, shared=True),
     "sbx": lambda load: stable_baselines(load, "sbx"),
     "rejax": rejax,
     "rltools": rltools,
@@ -122,4 +144,4 @@ if __name__ == "__main__":
         start, done = time.perf_counter(), 0
         while time.perf_counter() - start < float(seconds):
             done += run()
-        print("rate", done / (time.perf_counter() - start), flush=True)
+        print("figure", done / (time.perf_counter() - start), flush=True)

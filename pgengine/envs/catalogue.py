@@ -147,6 +147,13 @@ def make_envs(
     return WithHistory(envs, layout) if layout.frames > 1 or layout.memory else envs
 
 
+def make_env(spec: EnvironmentSpec, *, render: bool = False) -> gymnasium.Env[Any, Any]:
+    """One environment as Gymnasium makes it, with no kernels."""
+    _checked_kwargs(spec)
+    kwargs = spec.kwargs | ({"render_mode": "rgb_array"} if render else {})
+    return _make(spec.model_copy(update={"kwargs": kwargs}), spec.max_episode_steps)
+
+
 def finite_mdp(spec: EnvironmentSpec) -> FiniteMDP | None:
     """The environment as arrays, if it is known to be finite and is small enough to solve."""
     if spec.id in TEXTBOOK:

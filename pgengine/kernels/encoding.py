@@ -7,6 +7,7 @@ from pgengine.kernels.compile import Ints, Matrix, Matrix64, View, View64, kerne
 
 COUNT, MEAN, SQUARES, SCALE = range(4)
 CENTRE, RADIUS, LOW, HIGH = range(4)
+_ROWS_AT_ONCE = 8  # a column's constants serve for several rows, whose cache lines all stay at hand
 
 
 class Encoding(NamedTuple):
@@ -47,18 +48,20 @@ def observe(encoding: Encoding, observations: Matrix64) -> None:
 def encode(encoding: Encoding, observations: View64, features: View) -> None:
     """Continuous columns are standardised and clipped; discrete ones become one-hot."""
     moments = encoding.moments
-    for i in range(len(observations)):
-        place = 0
+    for start in range(0, len(observations), _ROWS_AT_ONCE):
+        rows, place = range(start, min(start + _ROWS_AT_ONCE, len(observations))), 0
         for j, count in enumerate(encoding.choices):
+            mean, scale = moments[j, MEAN], moments[j, SCALE]
+            clip = math.inf if moments[j, COUNT] < 0 else encoding.clip
             if count:
-                for option in range(count):
-                    features[i, place + option] = option == observations[i, j]
-                place += count
+                for i in rows:
+                    for option in range(count):
+                        features[i, place + option] = option == observations[i, j]
             else:
-                z = (observations[i, j] - moments[j, MEAN]) * moments[j, SCALE]
-                clip = math.inf if moments[j, COUNT] < 0 else encoding.clip
-                features[i, place] = -clip if z < -clip else clip if z > clip else z
-                place += 1
+                for i in rows:
+                    z = (observations[i, j] - mean) * scale
+                    features[i, place] = -clip if z < -clip else clip if z > clip else z
+            place += max(count, 1)
 
 
 @kernel

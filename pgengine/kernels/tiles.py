@@ -29,8 +29,11 @@ def _column_panel(vectors: int, ragged: bool) -> Callable[[View, View, View, Vie
     return subroutine(panel)
 
 
-_full_panel = _column_panel(PANEL, ragged=False)
+# Only AVX-512 masks a load for nothing.
+_RAGGED = LANES == 16
+_full_panel = _column_panel(PANEL, _RAGGED)
 _double_panel = _column_panel(2, ragged=True)
+_triple_panel = _column_panel(3, ragged=True) if PANEL > 3 else _double_panel
 _single_panel = _column_panel(1, ragged=True)
 
 
@@ -39,13 +42,15 @@ def multiply(a: View, b: View, c: View, how: int, extra: View) -> None:
     """c = finish(a·b, extra). `a` may have any strides; the others' rows are contiguous. `extra` may be `c`."""
     j = 0
     while j < c.shape[1]:
-        left = c.shape[1] - j
-        if left >= PANEL * LANES:
+        left = -((j - c.shape[1]) // LANES)
+        # A panel of one vector spends its time on loads, so five are split as three and two.
+        vectors = 3 if left == 5 and PANEL > 3 else min(left, PANEL)
+        if vectors == PANEL and (_RAGGED or j + PANEL * LANES <= c.shape[1]):
             _full_panel(a, b, c, extra, j, how)
-            j += PANEL * LANES
-        elif left > LANES:
+        elif vectors == 3:
+            _triple_panel(a, b, c, extra, j, how)
+        elif vectors == 2:
             _double_panel(a, b, c, extra, j, how)
-            j += 2 * LANES
         else:
             _single_panel(a, b, c, extra, j, how)
-            j += LANES
+        j += vectors * LANES

@@ -1,5 +1,6 @@
 """Networks on torch, on the CPU or a GPU. This is the reference that the kernels are held to."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from pgengine.errors import InvalidInput
 from pgengine.kernels.compile import Matrix, Vector, View
 from pgengine.networks.architecture import Architecture
 from pgengine.networks.interface import BackendName
-from pgengine.networks.torch_layers import convolve, recur
+from pgengine.networks.torch_layers import convolve, recur, step
 
 
 class _Pass(NamedTuple):
@@ -35,7 +36,7 @@ class TorchNetwork:
     def step(self, inputs: View) -> tuple[Matrix, Matrix]:
         """A recurrent network's outputs, and its memory after them."""
         with torch.no_grad():
-            outputs, memory, _ = self._run(self._tensor(inputs))
+            outputs, memory, _ = self._run(self._tensor(inputs), step)
         return _array(outputs), _array(memory)
 
     def forward(self, inputs: View) -> Matrix:
@@ -73,13 +74,13 @@ class TorchNetwork:
         )
         return _array(found)
 
-    def _run(self, rows: Tensor) -> _Pass:
+    def _run(self, rows: Tensor, cell: Callable[..., tuple[Tensor, Tensor]] = recur) -> _Pass:
         shape, weights, layers = self._architecture, self._weights, []
         x, memory = rows[:, : shape.inputs], rows[:, :0]
         if shape.images:
             x = convolve(shape, weights, x)
         if shape.recurrence:
-            x, memory = recur(shape.recurrence, weights, x, rows[:, shape.inputs :].detach())
+            x, memory = cell(shape.recurrence, weights, x, rows[:, shape.inputs :].detach())
         for layer in range(len(shape.widths)):
             if layer:
                 x = x.tanh() if shape.activation == "tanh" else x.relu()
@@ -156,8 +157,8 @@ class TorchBackend:
         epsilon: float,
     ) -> None:
         # Ascent by a negative rate: `maximize` would store the mean negated, unlike the kernels.
-        earlier_steps = torch.tensor(count - 1, dtype=torch.float64)
+        earlier_steps = torch.tensor(count - 1, dtype=torch.float32, device=self._device)
         adam(
             [parameters], [gradient * scale], [mean], [square], [], [earlier_steps], maximize=False,
-            lr=-rate, beta1=beta1, beta2=beta2, eps=epsilon, weight_decay=0, amsgrad=False, foreach=False,
+            lr=-rate, beta1=beta1, beta2=beta2, eps=epsilon, weight_decay=0, amsgrad=False, fused=True,
         )  # fmt: skip

@@ -22,11 +22,19 @@ def convolve(architecture: Architecture, weights: dict[str, Tensor], x: Tensor) 
         place = image.start + math.prod(image.shape)
         pixels = frames[:, :, image.start : place].reshape(len(x), -1, *image.shape)
         pixels = (pixels if image.channels_first else pixels.permute(0, 1, 4, 2, 3)).flatten(1, 2)
+        pixels = pixels.detach().contiguous(memory_format=torch.channels_last)  # the order that CPUs convolve fastest
         for layer, (_, _, stride, padding) in enumerate(image.convolutions):
             name = f"image{number}.{layer}"
             pixels = torch.conv2d(pixels, weights[f"{name}.weight"], weights[f"{name}.bias"], stride, padding).relu()
         parts.append(pixels.flatten(1))
     return torch.cat([*parts, *others, frames[:, :, place:].flatten(1), x[:, end:]], dim=1)
+
+
+def step(recurrence: Recurrence, weights: dict[str, Tensor], x: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
+    """As `recur`, where each row is a sequence of its own."""
+    start, cell = carried[:, : recurrence.memory].split(recurrence.size, 1), _cell(weights)
+    memory = torch.lstm_cell(x, start, *cell) if recurrence.cell == "lstm" else (torch.gru_cell(x, start[0], *cell),)
+    return memory[0], torch.cat(memory, dim=1)
 
 
 def recur(recurrence: Recurrence, weights: dict[str, Tensor], x: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
@@ -47,17 +55,14 @@ def recur(recurrence: Recurrence, weights: dict[str, Tensor], x: Tensor, carried
     start = [
         part.contiguous() for part in torch.split(carried[order[begins], : recurrence.memory][None], recurrence.size, 2)
     ]
-    cell = [weights[f"cell.{side}.{part}"] for part in ("weight", "bias") for side in ("input", "memory")]
-    settings = (
-        True,
-        1,
-        0.0,
-        torch.is_grad_enabled(),
-        False,
-        False,
-    )  # biases, layers, dropout, train, both ways, batch first
+    # Biases, layers, dropout, training, both ways, batch first.
+    cell, settings = _cell(weights), (True, 1, 0.0, torch.is_grad_enabled(), False, False)
     lstm = recurrence.cell == "lstm"
     outputs, *memory = (
         torch.lstm(padded, start, cell, *settings) if lstm else torch.gru(padded, start[0], cell, *settings)
     )
     return outputs[places], torch.cat(memory, dim=2)[0, places[1]]
+
+
+def _cell(weights: dict[str, Tensor]) -> list[Tensor]:
+    return [weights[f"cell.{side}.{part}"] for part in ("weight", "bias") for side in ("input", "memory")]

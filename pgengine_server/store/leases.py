@@ -63,6 +63,8 @@ class Progress:
     checkpoints: list[NewCheckpoint] = field(default_factory=list)
     state: Blob | None = None
     """Read after the checkpoints' policies, in their order."""
+    reached: bool = False
+    """Whether the job ends early, at its target score."""
     chunks: int = 0
     """How many chunks from simulators the trainer has taken."""
     result: dict[str, Any] | None = None
@@ -109,6 +111,8 @@ class Lease:
                 if row.state_blob:
                     blobs.drop(connection, row.state_blob)
                 return snapshot(move(self.db, connection, row, "succeeded", state_blob=None, **made))
+            if progress and progress.reached:
+                return snapshot(move(self.db, connection, row, "succeeded", status_reason="reached its target score"))
             if row.state_step >= row.total_steps:
                 return snapshot(move(self.db, connection, row, "succeeded"))
             if then == "pause":
