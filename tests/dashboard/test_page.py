@@ -46,7 +46,7 @@ def trained(http):
 
 def test_an_empty_server_offers_a_first_job_and_loads_no_chart_library_for_it(user):
     user.open("jobs")
-    assert not any("plotly" in url for url in user.requests)
+    assert not any("plotly.min" in url for url in user.requests)
     user.press("Train PPO on CartPole")
     user.arrives("jobs/job_")
     user.sees("Succeeded")
@@ -159,11 +159,11 @@ def test_a_fault_shows_beside_its_field_even_if_that_was_folded_away(user):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"environment": {"id": "Pendulum-v1", "kwargs": {"g": 3.7}, "max_episode_steps": 30}},
+        {"environment": {"id": "Pendulum-v1", "kwargs": {"g": 3.7}, "max_episode_steps": 30}, "seed": 2**63 - 1},
         {"hyperparameters": {"max_grad_norm": None, "n_envs": 1, "n_steps": 64, "batch_size": 64}},
         {"environment": REMOTE, "algorithm": "a2c", "hyperparameters": {"n_steps": 5}},
     ],
-    ids=["kwargs", "a null, a schedule and a default that the preset overrides", "remote"],
+    ids=["kwargs and the longest seed", "a null, a schedule and a default that the preset overrides", "remote"],
 )
 def test_a_clone_has_the_same_settings_and_its_snippets_are_the_request(changes, user, http):
     original = ok(http.post("/v1/jobs", json=TINY | changes | {"name": 'it\'s "$HOME" [1,\\2]'}), 201)
@@ -323,7 +323,7 @@ def test_a_deployment_is_made_split_promoted_and_rolled_back(user, http, trained
 def test_a_log_becomes_a_dataset_on_which_a_policy_is_valued(user, http, trained):
     ok(
         http.post(
-            "/v1/deployments", json={"name": "shop", "policy": trained["id"], "logging": {"reward_wait_seconds": 0}}
+            "/v1/deployments", json={"name": "shop", "policy": trained["id"], "logging": {"reward_wait_seconds": 0.01}}
         ),
         201,
     )

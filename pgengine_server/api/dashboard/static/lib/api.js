@@ -47,9 +47,15 @@ export async function send(url, options = {}) {
   throw new ApiError(response.status, problem.detail, problem.errors);
 }
 
+// A seed can have more digits than JavaScript's numbers keep, so within the page a long one is text.
+const decode = async (/** @type {Response} */ response) =>
+  JSON.parse((await response.text()).replace(/"seed":(\d{16,})/g, '"seed":"$1"'));
+/** @param {string} json */
+export const withWholeSeeds = (json) => json.replace(/("seed": ?)"(\d+)"/g, "$1$2");
+
 /** @param {string} url @param {Query} query @param {AbortSignal} [signal] @returns {Promise<any>} */
 export async function get(url, query = {}, signal) {
-  return (await send(withQuery(url, query), { signal })).json();
+  return decode(await send(withQuery(url, query), { signal }));
 }
 
 /** Every item of a list. @param {string} url @param {Query} query @param {AbortSignal} [signal] @returns {Promise<any[]>} */
@@ -68,7 +74,7 @@ export async function getAll(url, query = {}, signal) {
 export async function post(url, body = {}, method = "POST") {
   const file = body instanceof Blob;
   const headers = { "Content-Type": file ? "application/octet-stream" : "application/json" };
-  return (await send(url, { method, headers, body: file ? body : JSON.stringify(body) })).json();
+  return decode(await send(url, { method, headers, body: file ? body : withWholeSeeds(JSON.stringify(body)) }));
 }
 
 /** @param {string} url */

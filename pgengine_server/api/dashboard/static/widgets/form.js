@@ -82,6 +82,7 @@ const controlsOf = (within) => /** @type {HTMLInputElement[]} */ ([...within.que
 
 /** What does not parse is sent as text, for the server to accept or explain. @param {string} text @param {string} [as] @returns {unknown} */
 export function parse(text, as) {
+  if (as === "whole" && /^\d{16,}$/.test(text) && !Number.isSafeInteger(Number(text))) return text;
   if (as === "whole" && /^\d{1,3}([,_ ]\d{3})+$/.test(text)) return Number(text.replace(/\D/g, ""));
   const [, start, end, steps] = text.match(/^([\d.]\S*) to (\S+)(?: over (\S+))?$/) ?? [];
   if (start)

@@ -1,6 +1,6 @@
 // The same call as curl and as Python, ready to paste. The key is named, never shown.
 
-import { key } from "../lib/api.js";
+import { key, withWholeSeeds } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { toast } from "../lib/toasts.js";
 import { button, segments } from "./basics.js";
@@ -51,14 +51,16 @@ export function snippets(texts) {
   let [language] = Object.keys(texts);
   const code = h("pre", { class: "code", tabindex: 0 });
 
+  const text = () => withWholeSeeds(texts[language]);
+
   function show(latest = texts) {
     texts = latest;
-    update(code, texts[language]);
+    update(code, text());
   }
   async function copy() {
     getSelection()?.selectAllChildren(code);
     if (!navigator.clipboard) return; // over plain HTTP; the text is selected at least
-    await navigator.clipboard.writeText(texts[language]);
+    await navigator.clipboard.writeText(text());
     toast("Copied");
   }
   const languages = segments(
