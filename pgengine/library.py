@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,26 +14,33 @@ from pgengine.analysis.spec import AnalysisResult
 from pgengine.datasets import reading, writing
 from pgengine.datasets.columns import ReadOptions
 from pgengine.datasets.dataset import Dataset
+from pgengine.datasets.prompts import Prompts
 from pgengine.envs.catalogue import EnvironmentSpec, describe
+from pgengine.errors import InvalidInput
 from pgengine.policy import Policy
-from pgengine.results import Evaluation, Point
+from pgengine.results import Evaluation, Point, Sample
 from pgengine.run import Run
 from pgengine.spec import TrainSpec
+from pgengine.text.environment import Score
+from pgengine.text.policy import TextPolicy
+from pgengine.text.spec import TextSpec
 from pgengine.validation import validate
 
 
 class Result(NamedTuple):
-    policy: Policy
-    """The best checkpoint's."""
+    policy: Any
+    """The best checkpoint's: a Policy, or for text a TextPolicy."""
     evaluation: Evaluation
     """That policy on fresh episodes."""
     curves: dict[str, list[Point]]
-    spec: TrainSpec
+    spec: TrainSpec | TextSpec
+    samples: list[Sample] | None
+    """For text: what that policy wrote for some held-out prompts."""
 
 
 File = str | os.PathLike[str]
 Environment = str | dict[str, Any] | None
-AnyPolicy = Result | Policy | File
+AnyPolicy = Result | Policy | TextPolicy | File
 """Only a Result knows the whole environment that it was trained in, with its kwargs."""
 
 
@@ -46,21 +54,30 @@ def train(
     environment: Environment,
     algorithm: str,
     *,
-    dataset: Dataset | File | None = None,
+    dataset: Dataset | Prompts | File | None = None,
     init_from: AnyPolicy | None = None,
+    scorer: Callable[[list[str], list[str], list[str | None]], Sequence[float]] | None = None,
     **fields: Any,
 ) -> Result:
-    """Runs a job in this process. The arguments are the fields of `POST /v1/jobs`."""
-    spec, trainer = _start("train", environment, algorithm=algorithm, dataset=dataset, init_from=init_from, **fields)
+    """Runs a job in this process. The arguments are the fields of `POST /v1/jobs`.
+
+    A text job's rewards of type "scorer" call `scorer(prompts, texts, references)`.
+    """
+    score: Score | None = (lambda _, *texts: scorer(*texts)) if scorer else None
+    spec, trainer = _start(
+        "train", environment, score, algorithm=algorithm, dataset=dataset, init_from=init_from, **fields
+    )
     curves: dict[str, list[Point]] = defaultdict(list)
     with closing(trainer):
         while not trainer.done:
             points, checkpoint = trainer.advance()
+            if trainer.stalled:
+                raise InvalidInput.of("scorer", trainer.stalled)
             for point in points:
                 curves[point.name].append(point)
             if checkpoint and checkpoint.confirmed:
-                best = checkpoint.policy, checkpoint.confirmed
-    return Result(*best, dict(curves), spec)
+                best = checkpoint.policy, checkpoint.confirmed, checkpoint.samples
+    return Result(best[0], best[1], dict(curves), spec, best[2])
 
 
 def record(policy: AnyPolicy, environment: Environment = None, **fields: Any) -> Dataset:
@@ -75,9 +92,9 @@ def analyze(policy: AnyPolicy | None = None, environment: Environment = None, **
     return AnalysisResult.model_validate(_finish("gradient_analysis", environment, policy=policy, **fields).result())
 
 
-def load(path: File) -> Policy:
-    """Opens a policy that `Policy.save` wrote or a server gave. No code in the file can run."""
-    return Policy.from_bytes(Path(path).read_bytes())
+def load(path: File) -> Any:
+    """Opens the Policy or TextPolicy that `save` wrote or a server gave. No code in the file can run."""
+    return jobs.policy_from_bytes(Path(path).read_bytes())
 
 
 def export_onnx(policy: AnyPolicy, path: File, **options: Any) -> None:
@@ -85,21 +102,24 @@ def export_onnx(policy: AnyPolicy, path: File, **options: Any) -> None:
     from pgengine.export.onnx_policy import to_onnx
 
     source = policy.policy if isinstance(policy, Result) else policy
-    Path(path).write_bytes(to_onnx(load(source) if isinstance(source, str | os.PathLike) else source, **options))
+    source = load(source) if isinstance(source, str | os.PathLike) else source
+    if isinstance(source, TextPolicy):
+        raise InvalidInput.of("policy", "is a language model; use its save_pretrained")
+    Path(path).write_bytes(to_onnx(source, **options))
 
 
-def read_dataset(path: File, **options: Any) -> Dataset:
+def read_dataset(path: File, **options: Any) -> Dataset | Prompts:
     """Reads CSV or JSON Lines. The options are those of `POST /v1/datasets`."""
     return reading.read(Path(path).read_bytes(), validate(ReadOptions, options), psutil.virtual_memory().total)
 
 
-def write_dataset(dataset: Dataset, path: File) -> None:
+def write_dataset(dataset: Dataset | Prompts, path: File) -> None:
     """As CSV if the name ends in .csv, else as JSON Lines."""
     with Path(path).open("wb") as file:
         file.writelines(writing.write(dataset, "csv" if Path(path).suffix.lower() == ".csv" else "jsonl"))
 
 
-def _prepare(fields: dict[str, Any]) -> tuple[Any, Policy | None, Dataset | None]:
+def _prepare(fields: dict[str, Any]) -> tuple[Any, Any, Any]:
     kind = jobs.KINDS[fields["kind"]]
     source, rows = fields.get(kind.policy_field), fields.get("dataset")
     # A request holds names where a caller gives the things themselves.
@@ -107,17 +127,17 @@ def _prepare(fields: dict[str, Any]) -> tuple[Any, Policy | None, Dataset | None
     trained_in = source.spec.environment if isinstance(source, Result) else None
     request = jobs.with_environment(kind.parse(fields | names), lambda: trained_in)
     source = source.policy if isinstance(source, Result) else source
-    policy = source if isinstance(source, Policy | None) else load(source)
-    dataset = rows if isinstance(rows, Dataset | None) else read_dataset(rows)
+    policy = source if isinstance(source, Policy | TextPolicy | None) else load(source)
+    dataset = rows if isinstance(rows, Dataset | Prompts | None) else read_dataset(rows)
     environment = describe(request.environment) if isinstance(request.environment, EnvironmentSpec) else None
     memory = psutil.virtual_memory().total
     given = jobs.Given(environment, policy.info if policy else None, dataset, memory, memory // 4)
     return kind.resolve(request, given), policy, dataset
 
 
-def _start(kind: str, environment: Environment, **fields: Any) -> tuple[Any, Run]:
+def _start(kind: str, environment: Environment, score: Score | None = None, **fields: Any) -> tuple[Any, Run]:
     spec, policy, dataset = _prepare({"kind": kind, "environment": environment, **fields})
-    return spec, jobs.KINDS[kind].start(spec, jobs.Inputs(policy=policy, dataset=dataset))
+    return spec, jobs.KINDS[kind].start(spec, jobs.Inputs(policy=policy, dataset=dataset, score=score))
 
 
 def _finish(kind: str, environment: Environment, **fields: Any) -> Run:

@@ -20,6 +20,7 @@ from pgengine.request import Request, check_memory
 from pgengine.schedule import Linear
 from pgengine.spaces import Space
 from pgengine.task import Task
+from pgengine.text.environment import TextEnvironment
 from pgengine.validation import M, Model, Steps, nearest, validate, whole
 
 # A Gymnasium environment cannot say what it needs. Toy ones take less than this, and MuJoCo's about this.
@@ -32,9 +33,11 @@ def _environment_type(value: object) -> str:
 
 
 Environment = Annotated[
-    Annotated[EnvironmentSpec, Tag("<registered>")] | Annotated[RemoteEnvironment, Tag("<remote>")],
+    Annotated[EnvironmentSpec, Tag("<registered>")]
+    | Annotated[RemoteEnvironment, Tag("<remote>")]
+    | Annotated[TextEnvironment, Tag("<text>")],
     Discriminator(
-        _environment_type, custom_error_type="type", custom_error_message="its type must be registered or remote"
+        _environment_type, custom_error_type="type", custom_error_message="its type must be registered, remote or text"
     ),
 ]
 
@@ -44,7 +47,7 @@ class TrainRequest(Request):
     environment: Environment | None = None
     """Required, except by mle and offline_pg, which only evaluate in it."""
     dataset: str | None = Field(default=None, max_length=200)
-    """For mle, the id of the demonstrations; for offline_pg, that of a deployment's log."""
+    """The id of the demonstrations for mle, of a deployment's log for offline_pg, or of the prompts for text."""
     init_from: str | None = Field(default=None, max_length=200)
     """A policy to start from: a checkpoint's id, or a job's for its best. Its network's shape comes with it."""
     algorithm: str

@@ -41,6 +41,8 @@ class DatasetOptions(TypedDict, total=False):
     name: str | None
     observation: str | Sequence[str] | None
     action: str | Sequence[str] | None
+    prompt: str | None
+    reference: str | None
     observation_space: str | Mapping[str, Any] | None
     action_space: str | Mapping[str, Any] | None
     decimal: str | None
@@ -85,8 +87,8 @@ class Job(TypedDict):
     environment: dict[str, Any] | None
     algorithm: str | None
     seed: int
-    observation_space: dict[str, Any]
-    action_space: dict[str, Any]
+    observation_space: dict[str, Any] | None
+    action_space: dict[str, Any] | None
     reproducible: bool
     backend: str | None
     created_at: str
@@ -112,14 +114,19 @@ class Dataset(TypedDict):
     job_id: str | None
     rows: int
     size: int
-    observation_space: dict[str, Any]
-    action_space: dict[str, Any]
-    observation_columns: list[str]
-    action_columns: list[str]
-    extra_columns: list[str]
+    type: Literal["demonstrations", "prompts"]
     ignored_columns: list[str]
-    log: dict[str, Any] | None
     created_at: str
+    # Of demonstrations
+    observation_space: NotRequired[dict[str, Any]]
+    action_space: NotRequired[dict[str, Any]]
+    observation_columns: NotRequired[list[str]]
+    action_columns: NotRequired[list[str]]
+    extra_columns: NotRequired[list[str]]
+    log: NotRequired[dict[str, Any] | None]
+    # Of prompts
+    prompt_column: NotRequired[str]
+    reference_column: NotRequired[str | None]
 
 
 class CurvePoint(TypedDict):
@@ -145,20 +152,25 @@ class Checkpoint(TypedDict):
     evaluation: Evaluation | None
     greedy: Evaluation | None
     sampled: Evaluation | None
+    samples: list[dict[str, Any]] | None
     pruned: bool
     created_at: str
 
 
 class Policy(Checkpoint):
-    name: str | None
+    type: Literal["control", "text"]
     algorithm: str
-    environment: str | None
-    observation_space: dict[str, Any]
-    action_space: dict[str, Any]
     network: dict[str, Any]
-    frames: int
-    masked: bool
     deterministic: bool
+    # Of control
+    name: NotRequired[str | None]
+    environment: NotRequired[str | None]
+    observation_space: NotRequired[dict[str, Any]]
+    action_space: NotRequired[dict[str, Any]]
+    frames: NotRequired[int]
+    masked: NotRequired[bool]
+    # Of text
+    sampling: NotRequired[dict[str, Any]]
 
 
 class Answer(TypedDict):

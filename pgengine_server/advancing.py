@@ -139,11 +139,11 @@ def _past(found: list[Trial]) -> list[Past]:
 
 def _given(db: Database, experiment: Experiment) -> "Given":
     # Imported late: these load the kernels, which a worker that runs no search does without.
-    from pgengine.datasets.dataset import Dataset
+    from pgengine.datasets.reading import from_bytes
     from pgengine.jobs import Given
 
     stored, dataset_id = experiments.described(db, experiment.id), experiment.job.get("dataset")
-    dataset = Dataset.from_bytes(datasets.file(db, dataset_id)) if dataset_id else None
+    dataset = from_bytes(datasets.file(db, dataset_id)) if dataset_id else None
     return Given(dataset=dataset, **{name: _adapter(name).validate_python(value) for name, value in stored.items()})
 
 

@@ -21,6 +21,7 @@ _EXTRAS = {
     **dict.fromkeys(("done", "dones"), "done"),
     **dict.fromkeys(("episode", "episode_id"), "episode"),
 }
+_REFERENCES = ("completion", "target", "answer", "response")
 _MOST_LISTED = 30
 
 
@@ -49,6 +50,9 @@ class ReadOptions(Model):
     observation: _Names = ()
     """The columns that make an observation, in order."""
     action: _Names = ()
+    prompt: str | None = None
+    """The column of a language model's prompts. One that is named so makes the file a set of prompts."""
+    reference: str | None = None
     decimal: Literal[".", ","] | None = None
     encoding: Annotated[str, Field(max_length=40), AfterValidator(_text_encoding)] | None = None
     observation_space: _Stated | None = None
@@ -61,6 +65,8 @@ class Roles(NamedTuple):
     observation: list[int]
     action: list[int]
     extras: dict[str, int]
+    text: bool = False
+    """Whether the observation is a prompt, and any action its reference."""
 
     @property
     def used(self) -> list[int]:
@@ -81,6 +87,8 @@ def refusal(line: int, message: str, field: str = "") -> InvalidInput:
 def assign(names: Sequence[str], line: int, options: ReadOptions) -> Roles:
     """A column is an observation's or an action's only if it is named so, in the file or in the options."""
     keys = [_key(name) for name in names]
+    if options.prompt or options.reference or ("prompt" in keys and not (options.observation or options.action)):
+        return _of_text(names, keys, line, options)
     stated = {role: [_find(names, keys, line, role, name) for name in getattr(options, role)] for role in _STEMS}
     taken = {*stated["observation"], *stated["action"]}
     if len(taken) < len(options.observation) + len(options.action):
@@ -94,8 +102,24 @@ def assign(names: Sequence[str], line: int, options: ReadOptions) -> Roles:
             used = set(roles.used)
             others = [name.strip() for index, name in enumerate(names) if keys[index] and index not in used]
             message = f"no column is named {role} or {role}_0, {role}_1, …; name yours with the option {role}"
+            message += " (for text, with the option prompt)" if not any(found.values()) else ""
             raise refusal(line, f"{message}, choosing from: {','.join(others[:_MOST_LISTED]) or 'none left'}", role)
     return roles
+
+
+def _of_text(names: Sequence[str], keys: list[str], line: int, options: ReadOptions) -> Roles:
+    prompt = _find(names, keys, line, "prompt", options.prompt or "prompt")
+    others = [key for index, key in enumerate(keys) if index != prompt]
+    likely = [key for key in others if key == "reference"] or [key for key in others if key in _REFERENCES]
+    wanted = [options.reference] if options.reference else likely
+    if len(set(wanted)) > 1:
+        raise refusal(
+            line, f"any of {','.join(wanted)} may be the reference; name it with the option reference", "reference"
+        )
+    reference = [_find(names, keys, line, "reference", name) for name in wanted[:1]]
+    if reference == [prompt]:
+        raise InvalidInput.of("reference", "is the prompt's column too")
+    return Roles([prompt], reference, {}, text=True)
 
 
 def _key(name: str) -> str:

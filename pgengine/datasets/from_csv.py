@@ -10,6 +10,7 @@ from pgengine.datasets.columns import ROWS_AT_ONCE, ReadOptions, Roles, Table, a
 from pgengine.errors import InvalidInput
 
 _SEPARATORS = ",;\t| "
+_NO_SEPARATOR = "\x1f"  # for a single column of prompts, in which a comma is a comma
 _LINES_TO_THE_HEADER = 100
 _MOST_COLUMNS = 100_000
 csv.field_size_limit(2**24)  # a cell may hold a whole image
@@ -20,25 +21,29 @@ def table(text: Callable[[], TextIO], options: ReadOptions) -> tuple[Table, str]
     line, separator, names, roles = _header(text(), options)
 
     def open_table() -> Table:
-        return Table(names, roles, _chunks(text(), line, separator, names))
+        return Table(names, roles, _chunks(text(), line, separator, names, comments=not roles.text))
 
-    return open_table(), options.decimal or _decimal_mark(open_table(), separator)
+    return open_table(), options.decimal or ("." if roles.text else None) or _decimal_mark(open_table(), separator)
 
 
 def _header(text: TextIO, options: ReadOptions) -> tuple[int, str, list[str], Roles]:
     """The first line that names an observation and an action."""
     likeliest, complaint = (
         1,
-        InvalidInput.of("", "found no header; the first line must name the columns, as in obs_0,obs_1,action"),
+        InvalidInput.of(
+            "", "found no header; the first line must name the columns, as in obs_0,obs_1,action or prompt,reference"
+        ),
     )
     for number, line in enumerate(islice(text, _LINES_TO_THE_HEADER), 1):
         # Spaces come last, and only alone: they also occur inside names.
-        for separator in [mark for mark in _SEPARATORS[:-1] if mark in line] or " ":
+        for separator in [mark for mark in _SEPARATORS[:-1] if mark in line] or [_NO_SEPARATOR, " "]:
             if line.count(separator) > _MOST_COLUMNS:
                 raise refusal(number, f"more than {_MOST_COLUMNS:,} columns; put the observation in one cell")
             try:
                 names = next(csv.reader([line.rstrip("\r\n")], delimiter=separator, skipinitialspace=True), [])
-                return number, separator, names, assign(names, number, options)
+                roles = assign(names, number, options)
+                if not (roles.text and separator == " "):  # that is a title with the word in it
+                    return number, separator, names, roles
             except csv.Error:
                 continue
             except InvalidInput as error:
@@ -49,7 +54,7 @@ def _header(text: TextIO, options: ReadOptions) -> tuple[int, str, list[str], Ro
 
 
 def _chunks(
-    text: TextIO, header_line: int, separator: str, names: list[str]
+    text: TextIO, header_line: int, separator: str, names: list[str], comments: bool
 ) -> Iterator[tuple[list[int], Sequence[Sequence[Any]]]]:
     reader = csv.reader(islice(text, header_line, None), delimiter=separator, skipinitialspace=True, strict=True)
     width = max(index for index, name in enumerate(names) if name.strip()) + 1
@@ -60,7 +65,7 @@ def _chunks(
     try:
         for row in reader:
             line, following = following, header_line + reader.line_num + 1
-            if not "".join(row).strip() or row == names or (row[0].startswith("#") and not "".join(row[1:])):
+            if not "".join(row).strip() or row == names or (comments and row[0][:1] == "#" and not "".join(row[1:])):
                 continue
             if len(row) != width:
                 if len(row) < width or "".join(row[len(names) :]).strip():

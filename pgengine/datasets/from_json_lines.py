@@ -57,7 +57,8 @@ def _chunks(
 def _rearranged(values: list[Any], theirs: Roles, ours: Roles, width: int, line: int) -> list[Any]:
     """A line's values in the order of the first line's keys."""
     if (len(theirs.observation), len(theirs.action)) != (len(ours.observation), len(ours.action)):
-        raise refusal(line, "the observation or the action has other keys than on the first line")
+        what = "the prompt or the reference" if ours.text else "the observation or the action"
+        raise refusal(line, f"{what} has other keys than on the first line")
     sources = dict(zip(ours.observation + ours.action, theirs.observation + theirs.action, strict=True))
     sources |= {index: theirs.extras[name] for name, index in ours.extras.items() if name in theirs.extras}
     return [values[sources[index]] if index in sources else None for index in range(width)]

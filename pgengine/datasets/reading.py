@@ -9,19 +9,28 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from pgengine.datasets import cells, from_csv, from_json_lines, layout
+from pgengine import archive
+from pgengine.datasets import cells, from_csv, from_json_lines, layout, prompts
 from pgengine.datasets.columns import ReadOptions, Table, refusal
 from pgengine.datasets.dataset import Dataset, DatasetInfo
+from pgengine.datasets.prompts import Prompts
 from pgengine.errors import InvalidInput
 from pgengine.spaces import Rows, Space
 
 
-def read(data: bytes, options: ReadOptions, max_bytes: int) -> Dataset:
+def from_bytes(data: bytes) -> Dataset | Prompts:
+    """Opens what either kind's `to_bytes` made."""
+    return (Prompts if archive.peek(data).get("kind") == prompts.KIND else Dataset).from_bytes(data)
+
+
+def read(data: bytes, options: ReadOptions, max_bytes: int) -> Dataset | Prompts:
     """`max_bytes` limits the dataset, in which a number takes 8."""
+
+    encoding = options.encoding or json.detect_encoding(data)
 
     def text() -> TextIO:
         # Numbers are ASCII, so a legacy encoding can spoil only names and columns that are ignored.
-        return io.TextIOWrapper(io.BytesIO(data), options.encoding or json.detect_encoding(data), "replace", "")
+        return io.TextIOWrapper(io.BytesIO(data), encoding, "replace", "")
 
     try:
         head = text().read(2**16).strip().removeprefix("\ufeff")
@@ -30,10 +39,17 @@ def read(data: bytes, options: ReadOptions, max_bytes: int) -> Dataset:
         if "\0" in head:
             raise InvalidInput.of("", "not a text file; save it as CSV or JSON Lines, uncompressed")
         if re.match(r"\{|\[\s*[{[]", head) or re.search(r'^\{"', head, re.MULTILINE):
-            return _gather(from_json_lines.table(text(), options), None, options, max_bytes)
-        return _gather(*from_csv.table(text, options), options, max_bytes)
+            table, decimal = from_json_lines.table(text(), options), None
+        else:
+            table, decimal = from_csv.table(text, options)
+        if not table.roles.text:
+            return _gather(table, decimal, options, max_bytes)
+        data.decode(encoding)  # it would spoil prompts
+        return prompts.gather(table, max_bytes)
     except UnicodeError as error:
-        raise InvalidInput.of("encoding", f"the file is not in that encoding: {error}") from None
+        raise InvalidInput.of(
+            "encoding", f"the file is not in that encoding (Excel mostly writes cp1252): {error}"
+        ) from None
 
 
 class _Column:

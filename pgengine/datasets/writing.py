@@ -9,13 +9,17 @@ import orjson
 
 from pgengine.datasets import layout
 from pgengine.datasets.dataset import Dataset
+from pgengine.datasets.prompts import Prompts
 from pgengine.spaces import Dict, Rows, Space, Tuple
 
 Format = Literal["csv", "jsonl"]
 _NUMBERS_AT_ONCE = 10_000
 
 
-def write(dataset: Dataset, format: Format) -> Iterator[bytes]:
+def write(dataset: Dataset | Prompts, format: Format) -> Iterator[bytes]:
+    if isinstance(dataset, Prompts):
+        yield from dataset.write(format)
+        return
     info = dataset.info
     size = max(1, _NUMBERS_AT_ONCE // (info.observation_space.width + info.action_space.width))
     for start in range(0, info.rows, size):

@@ -9,6 +9,7 @@ from pgengine import spaces
 from pgengine.algorithms import ALGORITHMS
 from pgengine.errors import InvalidInput
 from pgengine.presets import PRESETS, REMOTE
+from pgengine.text.spec import HYPERPARAMETERS as FOR_TEXT
 from pgengine_server.api.environments import Outcome
 from pgengine_server.api.resources import Page, Resource
 from pgengine_server.api.services import UseServices
@@ -42,6 +43,8 @@ class Algorithm(Resource):
     """Whether it learns from a dataset's actions. An environment is then optional, and only for evaluation."""
     hyperparameters: dict[str, Any]
     """Their JSON Schema, with the defaults that hold where no preset does."""
+    text_hyperparameters: dict[str, Any] | None
+    """The same for a text environment, which has its own; null if it cannot learn text."""
     remote_hyperparameters: dict[str, Any] | None
     """What a job with remote simulators takes in place of a preset; null if it cannot learn from them."""
     observation_spaces: list[str]
@@ -49,7 +52,7 @@ class Algorithm(Resource):
     action_spaces: list[str]
     """Likewise, except that where `multi_discrete` is missing, a discrete action must stand alone."""
     supports: list[str]
-    """Of `masks`, `images`, `frame_stack`, `recurrent`, `agents` and `mixed_actions` (discrete with continuous)."""
+    """Of `masks`, `images`, `frame_stack`, `recurrent`, `agents`, `remote`, `text` and `mixed_actions`."""
     presets: list[Preset]
 
 
@@ -110,6 +113,7 @@ def _algorithm(name: str) -> Algorithm:
         title=algorithm.title,
         needs_dataset=algorithm.imitates,
         hyperparameters=algorithm.Hyperparameters.model_json_schema(),
+        text_hyperparameters=FOR_TEXT[name].model_json_schema() if name in FOR_TEXT else None,
         remote_hyperparameters=REMOTE.get(name, {}) if "remote" in algorithm.supports else None,
         observation_spaces=sorted({seen for seen, _ in pairs}),
         action_spaces=sorted({done for _, done in pairs}),

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from fastapi import APIRouter
 
-from pgengine.results import Evaluation
+from pgengine.results import Evaluation, Sample
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
 from pgengine_server.api.services import UseServices
@@ -25,6 +25,8 @@ class Checkpoint(Resource):
     greedy: Evaluation | None
     """Null with remote simulators, which only sample."""
     sampled: Evaluation | None
+    samples: list[Sample] | None
+    """A language model's texts for the same few held-out prompts, greedy and sampled."""
     pruned: bool
     """Whether its file has been deleted to save room, so that it no longer answers."""
     created_at: datetime

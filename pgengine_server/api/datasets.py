@@ -1,17 +1,17 @@
 """Datasets: uploading, listing, downloading and deleting them."""
 
 from datetime import datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
-from pgengine.datasets import dataset, reading, writing
+from pgengine.datasets import dataset, prompts, reading, writing
 from pgengine.datasets.columns import ReadOptions
 from pgengine.errors import InvalidInput
-from pgengine.validation import validate
+from pgengine.validation import Model, validate
 from pgengine_server.api.inputs import parse_json, read_bytes
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page
@@ -29,7 +29,7 @@ _Columns = Annotated[str | None, Query(description="The columns that hold it, in
 _Space = Annotated[str | None, Query(description="`discrete`, `continuous` or a space as JSON; by default inferred.")]
 
 
-class Dataset(dataset.DatasetInfo, extra="ignore"):
+class _Stored(Model, extra="ignore"):
     id: str
     name: str | None
     job_id: str | None
@@ -38,12 +38,25 @@ class Dataset(dataset.DatasetInfo, extra="ignore"):
     """As stored, in bytes."""
     created_at: datetime
 
-    @classmethod
-    def of(cls, stored: datasets.Dataset) -> Self:
-        return cls.model_validate(stored.info | vars(stored))
+
+class Dataset(_Stored, dataset.DatasetInfo, extra="ignore"):
+    type: Literal["demonstrations"] = "demonstrations"
+
+    @staticmethod
+    def of(stored: datasets.Dataset) -> "Dataset":
+        return Dataset.model_validate(stored.info | vars(stored))
 
 
-class DatasetPage(Page[Dataset]):
+class Prompts(_Stored, prompts.PromptsInfo, extra="ignore"):
+    pass
+
+
+def _shown(stored: datasets.Dataset) -> Dataset | Prompts:
+    is_text = stored.info.get("type") == "prompts"
+    return Prompts.model_validate(stored.info | vars(stored)) if is_text else Dataset.of(stored)
+
+
+class DatasetPage(Page[Dataset | Prompts]):
     pass
 
 
@@ -60,13 +73,16 @@ async def create_dataset(
     name: Annotated[str | None, Query(max_length=200, description="A label for people.")] = None,
     observation: _Columns = None,
     action: _Columns = None,
+    prompt: Annotated[str | None, Query(description="For text: the prompts' column, if not named so.")] = None,
+    reference: Annotated[str | None, Query(description="For text: the references' column, if not named so.")] = None,
     observation_space: _Space = None,
     action_space: _Space = None,
     decimal: Annotated[str | None, Query(description="`.` or `,`, where the numbers leave it open.")] = None,
     encoding: Annotated[str | None, Query(description="Such as cp1252; by default UTF-8, -16 or -32.")] = None,
-) -> Dataset:
-    """Upload demonstrations: the body is a CSV or JSON Lines file, as `curl --data-binary @FILE` sends it."""
+) -> Dataset | Prompts:
+    """Upload demonstrations or prompts: the body is CSV or JSON Lines, as `curl --data-binary @FILE` sends it."""
     given: dict[str, Any] = {"observation": observation, "action": action, "decimal": decimal, "encoding": encoding}
+    given |= {"prompt": prompt, "reference": reference}
     for field, space in (("observation_space", observation_space), ("action_space", action_space)):
         try:
             given[field] = parse_json(space.encode()) if space and space.startswith("{") else space
@@ -80,7 +96,7 @@ async def create_dataset(
     async with services.dataset_work:
         stored = await run_in_threadpool(_store, services, body, options, name)
     response.headers["Location"] = f"/v1/datasets/{stored.id}"
-    return Dataset.of(stored)
+    return _shown(stored)
 
 
 def _store(services: Services, body: bytes, options: ReadOptions, name: str | None) -> datasets.Dataset:
@@ -88,21 +104,21 @@ def _store(services: Services, body: bytes, options: ReadOptions, name: str | No
     return datasets.create(services.db, rows.to_bytes(), rows.info.model_dump(mode="json"), name)
 
 
-def load(services: Services, dataset_id: str) -> dataset.Dataset:
-    return dataset.Dataset.from_bytes(datasets.file(services.db, datasets.get(services.db, dataset_id).id))
+def load(services: Services, dataset_id: str) -> dataset.Dataset | prompts.Prompts:
+    return reading.from_bytes(datasets.file(services.db, datasets.get(services.db, dataset_id).id))
 
 
 @router.get("/v1/datasets")
 def list_datasets(services: UseServices, limit: Limit = 100, cursor: Cursor = None) -> DatasetPage:
     """Newest first."""
     page = datasets.page(services.db, limit=limit, cursor=cursor)
-    return DatasetPage(data=[Dataset.of(each) for each in page.datasets], next_cursor=page.next_cursor)
+    return DatasetPage(data=[_shown(each) for each in page.datasets], next_cursor=page.next_cursor)
 
 
 @router.get("/v1/datasets/{dataset_id}", responses=documented(404))
-def get_dataset(dataset_id: str, services: UseServices) -> Dataset:
+def get_dataset(dataset_id: str, services: UseServices) -> Dataset | Prompts:
     """Its spaces, and how the file's columns were read."""
-    return Dataset.of(datasets.get(services.db, dataset_id))
+    return _shown(datasets.get(services.db, dataset_id))
 
 
 @router.get(

@@ -12,6 +12,7 @@ from pgengine.decisions.estimators import EstimateResult
 from pgengine.remote.environment import RemoteEnvironment
 from pgengine.results import Evaluation
 from pgengine.spaces import Space
+from pgengine.text.environment import TextEnvironment
 from pgengine_server.api.resources import Page, Resource
 from pgengine_server.store import jobs
 
@@ -38,18 +39,16 @@ class _Job(Resource):
     """Why it waits or is being retried."""
     error: JobError | None
     steps: int
-    """Transitions so far, over all environments; for an analysis, episodes."""
+    """Transitions so far, over all environments; for text, tokens; for an analysis, episodes."""
     total_steps: int
     policy_id: str | None
     """The best checkpoint so far."""
     evaluation: Evaluation | None
     """That checkpoint, on episodes that played no part in picking it."""
-    environment: JobEnvironment | RemoteEnvironment | None
+    environment: JobEnvironment | RemoteEnvironment | TextEnvironment | None
     algorithm: str | None
     experiment_id: str | None
     seed: int
-    observation_space: Space
-    action_space: Space
     reproducible: bool
     """Whether the same request and seed give the same weights."""
     backend: str | None
@@ -61,6 +60,9 @@ class _Job(Resource):
 
 class TrainJob(_Job):
     kind: Literal["train"]
+    observation_space: Space | None
+    """Null for text, as is the action space."""
+    action_space: Space | None
     dataset: str | None
     init_from: str | None
     """The checkpoint that it started from."""

@@ -11,6 +11,7 @@ from pgengine.analysis.spec import AnalysisRequest
 from pgengine.datasets.recording import RecordRequest
 from pgengine.decisions.estimate import EstimateRequest
 from pgengine.spec import REQUESTS
+from pgengine.text.spec import HYPERPARAMETERS as FOR_TEXT
 from pgengine_server.api.problems import ProblemDetails
 
 JOB_REQUEST = "JobRequest"
@@ -20,7 +21,7 @@ _OTHER_KINDS: dict[str, type[BaseModel]] = {
     "gradient_analysis": AnalysisRequest,
     "estimate": EstimateRequest,
 }
-_MODELS: list[type[BaseModel]] = [ProblemDetails, *REQUESTS.values(), *_OTHER_KINDS.values()]
+_MODELS: list[type[BaseModel]] = [ProblemDetails, *REQUESTS.values(), *FOR_TEXT.values(), *_OTHER_KINDS.values()]
 
 
 def json_body(model: type[BaseModel] | str, examples: dict[str, Any], *, required: bool = True) -> dict[str, Any]:
@@ -43,9 +44,14 @@ def complete(description: dict[str, Any]) -> dict[str, Any]:
         fields = schemas[request.__name__]["properties"]
         if "environment" in fields:
             fields["environment"] = {"oneOf": [{"type": "string"}, fields["environment"]]}
-    for model in REQUESTS.values():
+    for name, model in REQUESTS.items():
         fields = schemas[model.__name__]["properties"]
-        for field in schemas[fields["hyperparameters"]["$ref"].rpartition("/")[2]]["properties"].values():
+        choices = [fields["hyperparameters"]]
+        if name in FOR_TEXT:
+            choices.append(_ref(FOR_TEXT[name]))
+            fields["hyperparameters"] = {"anyOf": choices}
+        named = [schemas[choice["$ref"].rpartition("/")[2]] for choice in choices]
+        for field in (field for schema in named for field in schema["properties"].values()):
             # A generated client sends every default that it is told of, which would override the presets.
             if "default" in field:
                 default = json.dumps(field.pop("default"))

@@ -1,10 +1,13 @@
 """Policies: describing and downloading them."""
 
+from typing import Literal
+
 from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 
 from pgengine.networks.architecture import Architecture, Team
 from pgengine.spaces import Space
+from pgengine.text.info import LanguageNetwork, Sampling, is_text
 from pgengine_server.api.checkpoints import Checkpoint
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import PolicyName
@@ -15,6 +18,7 @@ router = APIRouter(tags=["policies"], responses=documented(404, 409))
 
 
 class Policy(Checkpoint):
+    type: Literal["control"] = "control"
     name: str | None
     """The label of an uploaded file."""
     algorithm: str
@@ -30,11 +34,21 @@ class Policy(Checkpoint):
     """Whether a query that does not say gets the greedy action."""
 
 
+class TextPolicy(Checkpoint):
+    type: Literal["text"]
+    algorithm: str
+    network: LanguageNetwork
+    sampling: Sampling
+    """As in training. A query that does not say gets these."""
+    deterministic: bool
+    """Whether a query that does not say gets the greedy text."""
+
+
 @router.get("/v1/policies/{policy}")
-def get_policy(policy: PolicyName, services: UseServices) -> Policy:
+def get_policy(policy: PolicyName, services: UseServices) -> Policy | TextPolicy:
     """The checkpoint, with the spaces that its queries and answers are in."""
     checkpoint = checkpoints.resolve(services.db, policy)
-    return Policy.model_validate(checkpoint.info | vars(checkpoint))
+    return (TextPolicy if is_text(checkpoint.info) else Policy).model_validate(checkpoint.info | vars(checkpoint))
 
 
 @router.get(

@@ -10,9 +10,10 @@ from starlette.concurrency import run_in_threadpool
 
 from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
 from pgengine.errors import InvalidInput
-from pgengine.jobs import KINDS, Given, JobRequest, parse, with_environment
-from pgengine.policy_info import PolicyInfo
+from pgengine.jobs import KINDS, Given, JobRequest, parse, policy_info, with_environment
 from pgengine.spec import Environment
+from pgengine.text.environment import Scorer, TextEnvironment
+from pgengine_server import outgoing
 from pgengine_server.api import datasets
 from pgengine_server.api.inputs import parse_json
 from pgengine_server.api.services import Services
@@ -69,10 +70,16 @@ def _given(
     services: Services, request: JobRequest, environment: EnvironmentInfo | None, source: Checkpoint | None
 ) -> Given:
     settings, dataset_id = services.settings, getattr(request, "dataset", None)
-    policy = PolicyInfo.model_validate(source.info) if source else None
+    policy = policy_info(source.info) if source else None
     with _named_by("dataset"):
         dataset = None if dataset_id is None else datasets.load(services, dataset_id)
-    return Given(environment, policy, dataset, settings.max_job_memory_bytes, settings.max_dataset_bytes)
+    for number, reward in enumerate(
+        request.environment.rewards if isinstance(request.environment, TextEnvironment) else ()
+    ):
+        if isinstance(reward, Scorer):
+            outgoing.checked(reward.url or "", settings.outgoing_hosts, f"environment.rewards.{number}.url")
+    limits = settings.max_job_memory_bytes, settings.max_dataset_bytes, settings.text_models
+    return Given(environment, policy, dataset, *limits)
 
 
 def _create(db: Database, request: JobRequest, given: Given, idempotency: jobs.Idempotency | None) -> jobs.Job:

@@ -56,26 +56,34 @@ def upload(
     name: Annotated[str | None, typer.Option(help="By default the file's.")] = None,
     observation: _Columns = None,
     action: _Columns = None,
+    prompt: Annotated[str | None, typer.Option(help="For text: the prompts' column, if not named so.")] = None,
+    reference: Annotated[str | None, typer.Option(help="For text: the references' column, if not named so.")] = None,
     observation_space: _Space = None,
     action_space: _Space = None,
     decimal: Annotated[str | None, typer.Option(help="'.' or ',', where the numbers leave it open.")] = None,
     encoding: Annotated[str | None, typer.Option(help="Such as cp1252; by default UTF-8, -16 or -32.")] = None,
 ) -> None:
-    """Upload demonstrations and print the dataset's id."""
+    """Upload demonstrations or prompts, and print the dataset's id."""
     with connect() as client:
         made = client.upload_dataset(
             file,
             name=name or file.name.encode(errors="replace").decode()[:200],
             observation=observation,
             action=action,
+            prompt=prompt,
+            reference=reference,
             observation_space=observation_space,
             action_space=action_space,
             decimal=decimal,
             encoding=encoding,
         )
     note(f"{made['rows']} rows.")
-    note(f"Observation ({made['observation_space']['type']}): {', '.join(made['observation_columns'])}")
-    note(f"Action ({made['action_space']['type']}): {', '.join(made['action_columns'])}")
+    if made["type"] == "prompts":
+        note(f"Prompt: {made['prompt_column']}")
+        note(f"Reference: {made['reference_column'] or 'none'}")
+    else:
+        note(f"Observation ({made['observation_space']['type']}): {', '.join(made['observation_columns'])}")
+        note(f"Action ({made['action_space']['type']}): {', '.join(made['action_columns'])}")
     if made["ignored_columns"]:
         note(f"Ignored: {', '.join(made['ignored_columns'])}")
     typer.echo(made["id"])

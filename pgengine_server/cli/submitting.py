@@ -91,6 +91,8 @@ def _summary(result: "Evaluation") -> str:
     score, episodes = f"{result['score']:.5g}", f"{result['episodes']} fresh episodes"
     if result["metric"] == "log_likelihood":
         return f"Log-likelihood {score} on held-out rows."
+    if result["kl"] is not None:
+        episodes += f", at a KL of {result['kl']:.3g} from the starting model"
     if result["cut_off"]:
         episodes += f", {result['cut_off']} of them cut off by eval_max_steps"
     if result["metric"] == "return":
@@ -133,6 +135,8 @@ def _show_progress(client: "Client", job_id: str) -> None:
         for event in client.events(job_id):
             if event.type == "status":
                 bar.update(task, description=event.data["status"], total=event.data["total_steps"])
+                if event.data["status"] == "paused" and event.data.get("status_reason"):
+                    note(f"Paused: {event.data['status_reason']}")
             elif event.type == "metrics":
                 bar.update(task, completed=event.data["steps"])
                 latest = {point["name"]: point["value"] for point in event.data["points"]}

@@ -18,7 +18,9 @@ def train(
     steps: Annotated[
         int | None, typer.Option(parser=parse_steps, metavar="N", help="Steps to train for; by default the preset's.")
     ] = None,
-    dataset: Annotated[str | None, typer.Option(help="For mle: the id that 'datasets upload' printed.")] = None,
+    dataset: Annotated[
+        str | None, typer.Option(help="For mle and text: the id that 'datasets upload' printed.")
+    ] = None,
     init_from: Annotated[
         str | None, typer.Option(metavar="POLICY", callback=policy_id, help="A policy to start from.")
     ] = None,

@@ -1,10 +1,13 @@
 """Loaded policies, for the API and the inference workers. Importing this loads the kernels."""
 
 import threading
+from typing import Any
 
 import cachetools
 
 from pgengine.policy import Policy
+from pgengine.text.info import refuse_text
+from pgengine.text.policy import TextPolicy
 from pgengine_server.store import checkpoints
 from pgengine_server.store.database import Database
 
@@ -17,14 +20,20 @@ class PolicyCache:
     def __init__(self, db: Database, max_bytes: int) -> None:
         self._lock = threading.Condition()
         # A policy larger than the cache takes all of it, rather than being loaded for every query.
-        self._cache = cachetools.LRUCache[str, Policy](
+        self._cache = cachetools.LRUCache[str, Any](
             max_bytes, lambda policy: min(policy.nbytes + _OVERHEAD_BYTES, max_bytes)
         )
 
         @cachetools.cached(self._cache, key=str, condition=self._lock)
         def load(checkpoint_id: str) -> Policy:
+            refuse_text(checkpoints.resolve(db, checkpoint_id).info, "policy")
             return Policy.from_bytes(checkpoints.file(db, checkpoint_id))
 
+        @cachetools.cached(self._cache, key="text of {}".format, condition=self._lock)
+        def load_text(checkpoint_id: str) -> TextPolicy:
+            return TextPolicy.from_bytes(checkpoints.file(db, checkpoint_id))
+
+        self.load_text = load_text
         self.load = load
         """The policy, from the database if need be; threads that ask together share one load."""
 

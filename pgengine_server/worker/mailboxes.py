@@ -17,6 +17,7 @@ _FETCH_SECONDS = 0.1
 _ADVANCE_SECONDS = 0.1
 _REPORT_SECONDS = 0.5
 _REPORT_POINTS = 2000
+_REPORT_BYTES = 2**24
 
 
 class Outbox:
@@ -46,14 +47,16 @@ class Outbox:
         if checkpoint := report.checkpoint:
             parts = {name: getattr(checkpoint, name) for name in ("evaluation", "greedy", "sampled", "confirmed")}
             parts["info"] = checkpoint.policy.info
-            details = {name: part and part.model_dump(mode="json") for name, part in parts.items()}
+            details: dict[str, Any] = {name: part and part.model_dump(mode="json") for name, part in parts.items()}
+            details["samples"] = checkpoint.samples and [each.model_dump() for each in checkpoint.samples]
             self._policies.append(pieces := checkpoint.policy.pieces())
             gathered["checkpoints"].append((checkpoint.step, details, hashlib.sha256(pieces[0]).hexdigest()))
 
     @property
     def due(self) -> bool:
         points = len(self._progress["points"]) if self._progress else 0
-        return points > _REPORT_POINTS or time.monotonic() - self._sent > _REPORT_SECONDS
+        is_large = sum(len(piece) for pieces in self._policies for piece in pieces) > _REPORT_BYTES
+        return is_large or points > _REPORT_POINTS or time.monotonic() - self._sent > _REPORT_SECONDS
 
     def conclude(self, run: Run) -> dict[str, Pieces]:
         """The files for the last report of a run that is done. Only one that can be trained further needs its state."""

@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from collections import deque
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -15,14 +16,13 @@ from pgengine_server import children
 if __name__ == "__main__":
     children.end_with_parent()  # before the imports below, which may compile for a minute
 
-from pgengine.datasets.dataset import Dataset
+from pgengine.datasets import reading
 from pgengine.envs.catalogue import import_modules
 from pgengine.errors import Diverged, InvalidFile, InvalidInput
-from pgengine.jobs import KINDS, Inputs
-from pgengine.policy import Policy
+from pgengine.jobs import KINDS, Inputs, policy_from_bytes
 from pgengine.run import Run
 from pgengine_server.settings import Settings
-from pgengine_server.worker import messages
+from pgengine_server.worker import messages, scoring
 from pgengine_server.worker.mailboxes import Inbox, Outbox
 from pgengine_server.worker.messages import Pieces
 
@@ -31,9 +31,10 @@ def _start(job: messages.Message, settings: Settings, inbox: Inbox) -> Run:
     files = {name: b"".join(blob) for name, blob in zip(job.fields["files"], job.blobs, strict=True)}
     import_modules(settings.env_modules)
     kind, spec = KINDS[job.fields["kind"]], job.fields["spec"]
-    policy = Policy.from_bytes(files.pop("policy")) if "policy" in files else None
-    dataset = Dataset.from_bytes(files.pop("dataset")) if "dataset" in files else None
-    return kind.start(kind.Spec.model_validate(spec), Inputs(files.get("state"), policy, dataset, inbox))
+    policy = policy_from_bytes(files.pop("policy")) if "policy" in files else None
+    dataset = reading.from_bytes(files.pop("dataset")) if "dataset" in files else None
+    for_text = partial(scoring.score, settings.outgoing_hosts), settings.text_models, settings.max_job_memory_bytes
+    return kind.start(kind.load_spec(spec), Inputs(files.get("state"), policy, dataset, inbox, *for_text))
 
 
 def _train(trainer: Run, inbox: Inbox, outbox: Outbox) -> dict[str, Pieces]:

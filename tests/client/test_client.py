@@ -61,7 +61,8 @@ def test_the_types_list_the_fields_that_the_server_sends(client, job):
         "BatchAnswer": client.act_batch(job["id"], [OBSERVATION]),
     }
     for name, value in sent.items():
-        assert value.keys() == getattr(pgengine_client, name).__required_keys__, name
+        typed = getattr(pgengine_client, name)
+        assert typed.__required_keys__ <= value.keys() <= typed.__annotations__.keys(), name
 
 
 def test_arrays_are_taken_as_they_are(client, job, tmp_path):

@@ -24,7 +24,7 @@ def served(trainer, **query):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_every_algorithm_has_a_test_against_its_papers_update(algorithm):
-    names = re.findall(r"def test_(\w+)", "".join(map(Path.read_text, Path(__file__).parent.glob("test_*.py"))))
+    names = re.findall(r"def test_(\w+)", "".join(map(Path.read_text, Path(__file__).parents[1].rglob("test_*.py"))))
     assert any(algorithm.removesuffix("_baseline") in name for name in names)
 
 

@@ -1,0 +1,1 @@
+"""Text generation as a decision problem. `environment`, `info`, `spec`, `query` and `folder` import no torch."""
