@@ -104,7 +104,7 @@ class TrainSpec(Training):
         if isinstance(self.environment, RemoteEnvironment):
             return self.environment.task
         return Task(
-            self.environment.id if self.environment else None,
+            self.environment.id if isinstance(self.environment, EnvironmentSpec) else None,
             self.observation_space,
             self.action_space,
             self.time_limit,

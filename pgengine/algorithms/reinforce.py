@@ -93,7 +93,7 @@ class Reinforce(_MonteCarlo[ReinforceHyperparameters]):
         if self.hp.baseline == "none":
             return batch.returns
         if self.hp.baseline == "greedy":
-            return batch.returns - self._greedy_rewards[batch.features[:, -1].astype(int)]
+            return batch.returns - self._greedy_rewards.take(batch.features[:, -1].astype(np.int64))
         mean = float(batch.returns.mean())
         errors = batch.returns - np.float32(self.mean_return if self.returns_seen else mean)
         self.returns_seen += len(errors)

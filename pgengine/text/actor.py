@@ -33,7 +33,7 @@ class TokenDistribution:
         return Likelihood(outputs, log_probs, entropies, outputs)
 
     def gradient(self, likelihood: Likelihood, weights: Vector, ent_coef: float = 0.0) -> Matrix:
-        return np.column_stack([weights, np.full_like(weights, ent_coef)]) / np.float32(len(weights))
+        return np.column_stack([weights / len(weights), np.full_like(weights, ent_coef / len(weights))])
 
 
 class _Pass(NamedTuple):
@@ -127,7 +127,9 @@ class TextActor(Stateful):
             # Top-k keeps the tokens that were drawn from: one that has since fallen out would have no probability.
             log_probs = normalise(shaped, None if support is None else torch.tensor(support[rows], device=model.device))
             taken = tokens[filled][:, None]
-            entropies = torch.cat([-expectation(each.exp(), each) for each in log_probs.split(_rows_in_cache(model))])
+            entropies = torch.cat(
+                [-expectation(each.exp(), each) for each in torch.split(log_probs, _rows_in_cache(model))]
+            )
             yield _Pass(rows, logits, taken, torch.stack([log_probs.gather(1, taken)[:, 0], entropies], 1))
             del context, logits, shaped, log_probs  # before the next pass makes its own
             tick()
@@ -146,7 +148,7 @@ def _some(written: Written, texts: Ints) -> Written:
 def _ascend(done: _Pass, d_outputs: Matrix) -> None:
     """Adds the gradient of Σ w·log π(a) + c·H, which at the logits is w·(1ₐ − π) − c·π·(log π + H)."""
     log_probs = done.logits.detach()
-    w, c = torch.tensor(d_outputs, device=log_probs.device).split(1, 1)
+    w, c = torch.tensor(d_outputs, device=log_probs.device).chunk(2, 1)
     factors = -w - c * (log_probs + done.outputs[:, 1:]) if d_outputs[:, 1].any() else -w
     done.logits.backward(log_probs.exp_().mul_(factors).scatter_add_(1, done.tokens, w))  # type: ignore[no-untyped-call]
     done.logits.data = done.logits.new_empty(0)  # its caller may hold on to it during the next pass

@@ -49,7 +49,7 @@ class _Linear(nn.Linear):
 
 
 class _Conv1D(Conv1D):
-    forward = _affine  # type: ignore[assignment]
+    forward = _affine
 
 
 class _Gelu(NewGELUActivation):
@@ -68,7 +68,7 @@ def quicken(model: nn.Module) -> None:
             module.sparse = True
 
 
-class _RoomyLayer(DynamicLayer):
+class _RoomyLayer(DynamicLayer):  # type: ignore[no-untyped-call]
     """Appends in place, where its base copies all keys and values for each token."""
 
     keys: Tensor

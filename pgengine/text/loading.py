@@ -61,13 +61,13 @@ def _revision(name: str) -> str | None:
     """The Hub's cache keeps each commit's files in a folder of its name."""
     if Path(name).is_dir():
         return None
-    return Path(transformers.utils.cached_file(name, "config.json", local_files_only=True) or "").parent.name
+    return Path(transformers.utils.hub.cached_file(name, "config.json", local_files_only=True) or "").parent.name
 
 
 def built_in(sizes: BuiltIn, texts: Iterable[str], seed: int) -> LanguageModel:
     tokenizer, bytewise = tokenizers.Tokenizer(tokenizers.models.BPE()), tokenizers.pre_tokenizers.ByteLevel
     tokenizer.pre_tokenizer, tokenizer.decoder = bytewise(add_prefix_space=False), tokenizers.decoders.ByteLevel()
-    trainer = tokenizers.trainers.BpeTrainer(  # type: ignore[no-untyped-call]
+    trainer = tokenizers.trainers.BpeTrainer(
         vocab_size=sizes.vocabulary,
         min_frequency=2,
         special_tokens=[_END, _ANSWER],
@@ -95,7 +95,7 @@ def built_in(sizes: BuiltIn, texts: Iterable[str], seed: int) -> LanguageModel:
 def with_adapter(model: LanguageModel, rank: int, alpha: float, seed: int) -> LanguageModel:
     import peft  # a second to import
 
-    config = peft.LoraConfig(
+    config: Any = peft.LoraConfig(
         task_type="CAUSAL_LM" if model.causal else "SEQ_2_SEQ_LM",
         r=rank,
         lora_alpha=alpha,  # type: ignore[arg-type]

@@ -74,7 +74,8 @@ def _formula(reward: Reward, longest: int) -> Callable[[Text], float]:
         return lambda each: rouge.score(each.reference, each.text)[variant].fmeasure
     if reward.type == "exact_match":
         return lambda each: each.text.strip() == (each.reference or "").strip()
-    from sacrebleu.metrics import BLEU, CHRF
+    from sacrebleu.metrics.bleu import BLEU
+    from sacrebleu.metrics.chrf import CHRF
 
     metric = BLEU(effective_order=True) if reward.type == "bleu" else CHRF()
     return lambda each: metric.sentence_score(each.text, [each.reference or ""]).score / 100

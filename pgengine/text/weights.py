@@ -18,7 +18,7 @@ class _InPlace(TorchBackend):
     def norm(self, flat: Tensor) -> float:
         return float(flat.dot(flat).sqrt())
 
-    def adam(self, parameters: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, *settings: Any) -> None:  # type: ignore[override]
+    def adam(self, parameters: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, *settings: Any) -> None:
         scale, rate, count, beta1, beta2, epsilon = settings
         earlier_steps = torch.tensor(count - 1.0, device=parameters.device)
         adam(

@@ -121,7 +121,9 @@ def test_a_scorer_that_is_down_pauses_the_job_which_then_ends_as_if_undisturbed(
 def test_no_faulty_reply_counts_as_a_reward(scorer, reply):
     scorer.faults[:] = [reply]
     with pytest.raises(Stalled) as stall:
-        scoring.score((scorer.host,), Scorer(type="scorer", url=f"http://{scorer.host}/key", retries=0), [""], [""], [None])
+        scoring.score(
+            (scorer.host,), Scorer(type="scorer", url=f"http://{scorer.host}/key", retries=0), [""], [""], [None]
+        )
     assert "key" not in str(stall.value)
 
 

@@ -72,7 +72,6 @@ def test_training_reaches_it(reference, algorithm, settings):
     )
     finish(trainer)
     learnt = probabilities_under(trainer.algorithm.policy.model.module)
-    print(figures(learnt), abs(learnt - BEST).max())
     assert figures(learnt)[2] == pytest.approx(figures(BEST)[2], rel=0.02)
     assert figures(learnt)[:2] == pytest.approx(figures(BEST)[:2], rel=0.05)
     assert abs(learnt - BEST).max() < 0.05

@@ -85,7 +85,9 @@ def test_a_saved_model_is_the_trained_one_here_and_in_transformers(models, model
     assert result.policy.info.step > 0
     result.policy.save(tmp_path / "file")
     data, policy = (tmp_path / "file").read_bytes(), pgengine.load(tmp_path / "file")
-    assert [policy.generate(each.prompt).text for each in result.samples[:2]] == [each.text for each in result.samples[:2]]
+    assert [policy.generate(each.prompt).text for each in result.samples[:2]] == [
+        each.text for each in result.samples[:2]
+    ]
 
     target = tmp_path / ("t5" if model == "t5" else "causal")
     chunks = (data[start : start + 1000] for start in range(0, len(data), 1000))
@@ -158,7 +160,9 @@ def test_each_reward_has_its_known_value(models):
 
 def test_a_classifier_gives_its_labels_probability(models):
     reward = {"type": "classifier", "model": models["classifier"], "label": "GOOD", "with_prompt": True}
-    scores = Rewards(TextEnvironment(rewards=[reward]), None, "cpu")([Text("a", "b c", None, 2), Text("d", "", None, 0)])
+    scores = Rewards(TextEnvironment(rewards=[reward]), None, "cpu")(
+        [Text("a", "b c", None, 2), Text("d", "", None, 0)]
+    )
     classify = transformers.pipeline("text-classification", models["classifier"], top_k=None, device="cpu")
     expected = [each["score"] for text in ("a b c", "d") for each in classify(text)[0] if each["label"] == "GOOD"]
     assert scores[:, 0] == pytest.approx(expected, abs=1e-5)

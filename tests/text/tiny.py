@@ -42,7 +42,9 @@ def save(folder, kind, seed=0):
     elif kind == "gemma2":  # rotary positions, a sliding window, and a cap on the logits after the last layer
         sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "head_dim": 8, "sliding_window": 3}
         heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "final_logit_softcapping": 1.0}
-        model = transformers.Gemma2ForCausalLM(transformers.Gemma2Config(initializer_range=0.2, **sizes, **heads, **ids))
+        model = transformers.Gemma2ForCausalLM(
+            transformers.Gemma2Config(initializer_range=0.2, **sizes, **heads, **ids)
+        )
     elif kind == "t5":
         sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2, "decoder_start_token_id": 1}
         model = transformers.T5ForConditionalGeneration(transformers.T5Config(initializer_factor=0.5, **sizes, **ids))
