@@ -13,7 +13,7 @@ from pgengine.policy import Policy
 from pgengine.spaces import Agents, Space
 from pgengine.validation import Model, Seed, nearest
 
-MAX_BATCH = 100_000
+MAX_BATCH = 10**6  # a server has a setting below this
 # Bounds a query's time and memory where observations are small but their one-hot features or the outputs are not.
 MAX_BATCH_VALUES = 50_000_000
 _Key = Annotated[str, Field(min_length=1, max_length=200)]

@@ -16,6 +16,7 @@ import httpx
 from pgengine_client.errors import ApiError, ClientError, Unreachable
 
 RETRY_PAUSE = 0.25
+_NEVER_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout)
 
 
 class Connection:
@@ -78,6 +79,7 @@ class Connection:
         deadline = math.inf
         while True:
             failure: ClientError
+            pause = RETRY_PAUSE
             try:
                 response = self._http.send(request, stream=stream)
                 self._reached = True
@@ -85,13 +87,18 @@ class Connection:
                     return response
                 response.read()
                 failure, may_pass = ApiError(response), method == "GET" and response.status_code in (502, 503, 504)
+                if response.status_code == 429:  # nothing was done, so any call may be repeated
+                    asked = response.headers.get("retry-after", "")
+                    may_pass, pause = True, int(asked) if asked.isdecimal() else 1
+                else:
+                    may_pass &= retry
             except httpx.TransportError as error:
                 failure = Unreachable(f"no answer from {self.url}: {error}")
-                may_pass = self._reached or not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+                may_pass = retry and (self._reached or not isinstance(error, _NEVER_CONNECTED))
             deadline = min(deadline, time.monotonic() + self._patience)
-            if not (retry and may_pass and time.monotonic() < deadline):
+            if not (may_pass and time.monotonic() + pause <= deadline):
                 raise failure
-            time.sleep(RETRY_PAUSE)
+            time.sleep(pause)
 
     def _save(self, source: str, path: str | os.PathLike[str], **params: Any) -> Path:
         """Streams to a file. A download that breaks off leaves `path` as it was."""

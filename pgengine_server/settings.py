@@ -1,7 +1,9 @@
 """The server's settings, each read from the environment as PGENGINE_<NAME>."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import unquote
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -16,6 +18,7 @@ def _split(value: object) -> object:
 
 
 Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
+_PASSWORD = re.compile(r"(?:://[^:/]*:(?=.*@)|password=)(.*(?=@)|[^&\n]*)")
 Seconds = Annotated[float, Field(gt=0, le=10**6)]
 
 
@@ -40,7 +43,7 @@ class Settings(BaseSettings):
     """When Redis hands out an unacknowledged message again."""
 
     api_key: SecretStr | None = None
-    """The Bearer token that requests must carry; required on any address but loopback."""
+    """An admin key. Any address but loopback needs it, or a stored key."""
     allowed_hosts: Names = ()
     """Host names that the API answers to, besides loopback."""
     cors_origins: Names = ()
@@ -70,6 +73,16 @@ class Settings(BaseSettings):
     """The largest dataset, both as an uploaded file and as stored, at 8 bytes a number."""
     max_policy_bytes: ByteSize = ByteSize(256 * 2**20)
     """The largest policy file that may be uploaded, or exported as ONNX."""
+    max_batch_rows: Annotated[int, Field(ge=1, le=10**6)] = 100_000
+    """The most observations in one query."""
+    max_queued_jobs: PositiveInt = 10_000
+    """With this many waiting, no job or experiment is accepted."""
+    max_running_experiments: PositiveInt = 100
+    """With this many under way, no experiment is accepted."""
+    max_open_streams: PositiveInt = 5000
+    """Event streams, WebSockets and waiting requests, in each API process."""
+    max_requests_per_second: Annotated[float, Field(ge=1e-3, le=1e9)] = 100_000
+    """For each key that has no rate of its own, in each API process."""
     max_checkpoints_bytes: ByteSize = ByteSize(2**30)
     """Past this, a job's oldest checkpoints are pruned; never its best, its newest or a deployed one."""
 
@@ -85,6 +98,20 @@ class Settings(BaseSettings):
     """How long a trainer may go without an environment or optimiser step before it is killed."""
     max_attempts: PositiveInt = 5
     """How many crashes with no checkpoint in between fail a job."""
+
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
+    """At debug, every request has a line."""
+    log_format: Literal["auto", "json", "text"] = "auto"
+    """By default text in a terminal, and JSON lines elsewhere."""
+
+    @property
+    def admin_key(self) -> str:
+        return _as_text(self.api_key).strip()
+
+    def secrets(self) -> set[str]:
+        """The key, and the passwords in the URLs, both as written and as meant."""
+        passwords = _PASSWORD.findall(f"{_as_text(self.database_url)}\n{_as_text(self.broker_url)}")
+        return {self.admin_key, *passwords, *map(unquote, passwords)} - {""}
 
     def as_environment(self) -> dict[str, str]:
         """The variables that give a child process these same settings."""

@@ -40,6 +40,7 @@ from pgengine_server.api.guard import Guard
 from pgengine_server.api.inputs import refuse_unknown_parameters
 from pgengine_server.api.problems import REFUSALS, documented, explain, problem
 from pgengine_server.api.services import Services
+from pgengine_server.api.tracing import Tracing
 
 _RESOURCES = (
     health,
@@ -70,7 +71,7 @@ _RESOURCES = (
 class _App(FastAPI):
     def build_middleware_stack(self) -> ASGIApp:
         # Outside even the handler of our own faults, so that a page on another origin can read every error.
-        return with_cors(super().build_middleware_stack(), self.state.services.settings)
+        return Tracing(with_cors(super().build_middleware_stack(), self.state.services.settings))
 
     def openapi(self) -> dict[str, Any]:
         if self.openapi_schema is None:
@@ -85,8 +86,9 @@ def create_app(services: Services) -> FastAPI:
         version=version("pgengine"),
         middleware=[
             *kserve.OUTSIDE_GUARD,
-            Middleware(Guard, services.settings),
+            Middleware(Guard, services.settings, services.keyring),
             Middleware(acting.ActShortcut),
+            Middleware(decisions.RewardShortcut),
             *kserve.INSIDE_GUARD,
         ],
         dependencies=[Depends(refuse_unknown_parameters)],
@@ -95,9 +97,11 @@ def create_app(services: Services) -> FastAPI:
             RequestValidationError: _explain_parameters,
             404: _explain_path,
         },
-        responses=documented(401, 403, 422, 500, 503),
+        responses=documented(401, 403, 422, 429, 500, 503),
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
+        # Left on, it costs each query 4 microseconds, and sends data wherever an OTEL_ variable points.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         redirect_slashes=False,
         docs_url=None,  # both pages would load their scripts from another site
         redoc_url=None,

@@ -36,5 +36,5 @@ def with_cors(app: ASGIApp, settings: Settings) -> ASGIApp:
     """A preflight carries no key, so it is answered here, ahead of the guard."""
     if not (origins := listed_origins(settings)):
         return app
-    exposed = ("Content-Disposition", "Location", "Retry-After")
+    exposed = ("Content-Disposition", "Location", "Retry-After", "X-Request-Id")
     return _Cors(app, origins, ["*"], ["*"], allow_private_network=True, expose_headers=exposed)

@@ -27,5 +27,5 @@ def get_health(services: UseServices) -> Health:
     return Health(
         training_workers=queues.count("training"),
         inference_workers=queues.count("inference"),
-        needs_key=bool(services.settings.api_key and services.settings.api_key.get_secret_value().strip()),
+        needs_key=services.keyring.locked,
     )

@@ -75,17 +75,17 @@ class Inference:
         if deployment.logging:
             return await self._decide(target, deployment, deployment.logging["exploration"], body)
         if target.remembers or b'"state"' in body or (deployment.trial and b'"seed"' in body):
-            return await traffic.route(target, await run_in_threadpool(_parse, body), self._ask)
+            return await traffic.route(target, await run_in_threadpool(self._parse, body), self._ask)
         return await self._ask(target.pick(), body)
 
     async def _ask(self, checkpoint: Checkpoint, body: bytes) -> dict[str, Any]:
         if self.needs_worker(checkpoint):
-            await run_in_threadpool(_parse, body)
+            await run_in_threadpool(self._parse, body)
             result: Mapping[str, Any] = await self._workers.ask("act", checkpoint.id, body)
         else:
             policy = self._policies.peek(checkpoint.id) or await run_in_threadpool(self._policies.load, checkpoint.id)
             is_quick = len(body) * checkpoint.size <= _MOST_WORK_ON_THE_LOOP
-            result = _answer(policy, body) if is_quick else await run_in_threadpool(_answer, policy, body)
+            result = self._answer(policy, body) if is_quick else await run_in_threadpool(self._answer, policy, body)
         return {**result, "policy_id": checkpoint.id}
 
     async def _decide(self, target: Target, deployment: Deployment, exploration: float, body: bytes) -> dict[str, Any]:
@@ -93,7 +93,7 @@ class Inference:
             is_quick = len(body) * max(arm.size for arm in target.arms) <= _MOST_WORK_ON_THE_LOOP
             return work(*arguments) if is_quick else await run_in_threadpool(work, *arguments)
 
-        asked = await run(lambda: Asked(target.infos[0], _parse(body), MOST_ROWS))
+        asked = await run(lambda: Asked(target.infos[0], self._parse(body), MOST_ROWS))
         arms: list[Matrix64] = []
         for arm in target.arms:
             if self.needs_worker(arm):
@@ -115,10 +115,11 @@ class Inference:
         needs_torch = network.get("images") or network.get("recurrence")
         return bool(needs_torch or settings.inference == "worker" or checkpoint.size > settings.max_api_policy_bytes)
 
+    def _parse(self, body: bytes) -> Query:
+        value, most = parse_json(body), self._settings.max_batch_rows
+        if isinstance(value, dict) and isinstance(rows := value.get("observations"), list) and len(rows) > most:
+            raise InvalidInput.of("observations", f"at most {most} at once, which is PGENGINE_MAX_BATCH_ROWS")
+        return validate(Query, value)
 
-def _parse(body: bytes) -> Query:
-    return validate(Query, parse_json(body))
-
-
-def _answer(policy: Policy, body: bytes) -> Mapping[str, Any]:
-    return answer(policy, _parse(body))
+    def _answer(self, policy: Policy, body: bytes) -> Mapping[str, Any]:
+        return answer(policy, self._parse(body))

@@ -15,20 +15,20 @@ from pgengine.validation import nearest
 _MAX_SETTINGS_BYTES = 2**20
 # The last three are what curl -d and fetch send when told nothing. A page of another origin could send them without
 # asking first, but the guard refuses it.
-_JSON_TYPES = ("application/json", "application/x-www-form-urlencoded", "text/plain", "")
+_JSON_TYPES = (b"application/json", b"application/x-www-form-urlencoded", b"text/plain", b"")
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    headers = request.headers
-    media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
-    if media_type not in _JSON_TYPES or headers.get("content-encoding", "identity") != "identity":
+    headers = dict(request.scope["headers"])  # Starlette's own are searched anew at each look
+    media_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
+    if media_type not in _JSON_TYPES or headers.get(b"content-encoding", b"identity") != b"identity":
         raise HTTPException(415, "send the body as uncompressed JSON, with Content-Type: application/json")
     return await read_bytes(request, limit)
 
 
 async def read_bytes(request: Request, limit: int) -> bytes:
     body = bytearray()
-    declared = int(request.headers.get("content-length", 0))
+    declared = int(dict(request.scope["headers"]).get(b"content-length", 0))
     while max(declared, len(body)) <= limit:
         message = await request.receive()
         if message["type"] == "http.disconnect":

@@ -38,7 +38,7 @@ def _errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": InferenceError} for status in statuses}
 
 
-router = APIRouter(tags=["open inference protocol"], responses=_errors(401, 403, 422, 500, 503))
+router = APIRouter(tags=["open inference protocol"], responses=_errors(401, 403, 422, 429, 500, 503))
 
 
 class ServerMetadata(Resource):

@@ -11,9 +11,11 @@ from starlette.responses import Response
 
 from pgengine.errors import InvalidInput, Problem
 from pgengine_server.store import Conflict, NotFound, Unavailable
+from pgengine_server.store.errors import Full
 
 MEDIA_TYPE = "application/problem+json"
-_STATUSES = {NotFound: 404, Conflict: 409, Unavailable: 503}
+_STATUSES = {NotFound: 404, Conflict: 409, Full: 429, Unavailable: 503}
+_RETRY = {429: {"Retry-After": "60"}, 503: {"Retry-After": "1"}}
 REFUSALS: tuple[type[Exception], ...] = (InvalidInput, HTTPException, *_STATUSES)
 _LONGEST_TEXT = 1000  # messages quote the request, which may be huge
 
@@ -57,7 +59,7 @@ def explain(error: Exception) -> Response:
         return problem(error.status_code, _short(error.detail), headers=error.headers)
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
-            return problem(status, _short(str(error)), headers={"Retry-After": "1"} if status == 503 else None)
+            return problem(status, _short(str(error)), headers=_RETRY.get(status))
     return problem(500, "the server failed; its log has the cause")
 
 

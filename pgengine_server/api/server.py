@@ -1,16 +1,21 @@
 """The app under Uvicorn."""
 
+import resource
 import socket
-from contextlib import closing
+from contextlib import closing, suppress
 
 import uvicorn
 
+from pgengine_server import logs
 from pgengine_server.api.app import create_app
 from pgengine_server.api.services import Services
 from pgengine_server.settings import Settings
 
 
 def serve(settings: Settings, host: str, port: int) -> None:
+    logs.configure(settings, "api")
+    with suppress(ValueError, OSError):  # the usual 1,024 files would run out long before the limit on streams
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with closing(Services(settings)) as services:
 
         class Server(uvicorn.Server):
@@ -26,7 +31,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
             ws="websockets-sansio",
             ws_max_size=settings.max_body_bytes,
             ws_per_message_deflate=False,
-            log_level="warning",
+            log_config=None,
             access_log=False,  # a line would cost more than the query that it records
             proxy_headers=False,
             server_header=False,

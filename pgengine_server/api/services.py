@@ -12,6 +12,7 @@ from pgengine_server.api.environments import Environments
 from pgengine_server.api.exchanges import Exchanges
 from pgengine_server.api.inference import Inference
 from pgengine_server.api.job_feed import JobFeed
+from pgengine_server.api.keyring import Keyring
 from pgengine_server.api.poller import Poller
 from pgengine_server.api.worker_queries import WorkerQueries
 from pgengine_server.settings import Settings
@@ -23,6 +24,7 @@ class Services:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.db = store.connect(settings)
+        self.keyring = Keyring(self.db, settings)
         self.wakeups = Wakeups(settings)
         self.environments = Environments(settings)
         self.workers = WorkerQueries(settings, self.db, self.wakeups)
@@ -41,6 +43,7 @@ class Services:
             waiting.stop()
 
     def close(self) -> None:
+        self.keyring.close()
         self.wakeups.close()
         self.db.close()
 

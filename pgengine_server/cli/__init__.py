@@ -13,6 +13,7 @@ from pgengine_server.cli import (
     experiments,
     exports,
     jobs,
+    keys,
     policies,
     processes,
     simulators,
@@ -31,6 +32,7 @@ app = typer.Typer(
 )
 for module in (
     processes,
+    keys,
     train,
     jobs,
     experiments,

@@ -9,6 +9,10 @@ class Conflict(Exception):
     """The request does not fit the state that the job is in."""
 
 
+class Full(Exception):
+    """Too much work is waiting already."""
+
+
 class Unavailable(Exception):
     """The database or a worker is away; the same request may work later."""
 

@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from pgengine_server.api import check_exposure
-from pgengine_server.api.guard import PROBES
+from pgengine_server.api.permissions import PROBES
 from pgengine_server.settings import Settings, StartupError
 from tests.server.calls import TINY, connect, ok, problem, read_events, submit
 from tests.server.harness import deployment
@@ -47,10 +47,10 @@ def detail(response, status):
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.test"])
-def test_any_address_but_loopback_needs_a_key(host):
+def test_any_address_but_loopback_needs_a_key(host, tmp_path):
     for key in (None, " "):
         with pytest.raises(StartupError, match="PGENGINE_API_KEY"):
-            check_exposure(Settings(api_key=key), host)
+            check_exposure(Settings(api_key=key, data_dir=tmp_path), host)
     check_exposure(Settings(api_key=KEY), host)
 
 

@@ -1,0 +1,24 @@
+"""API keys."""
+
+import sqlalchemy as sa
+from alembic import op
+
+from pgengine_server.migrations.columns import SERIAL, TIME, optional, required
+
+revision = "0007"
+down_revision = "0006"
+
+
+def upgrade() -> None:
+    op.create_table(
+        "api_keys",
+        *required(number=SERIAL, id=sa.Text, name=sa.Text, digest=sa.Text, scopes=sa.JSON, created_at=TIME),
+        *optional(rate=sa.Float, revoked_at=TIME),
+        sa.PrimaryKeyConstraint("number", name="pk_api_keys"),
+        sa.UniqueConstraint("id", name="uq_api_keys_id"),
+        sqlite_autoincrement=True,
+    )
+
+
+def downgrade() -> None:
+    op.drop_table("api_keys")
