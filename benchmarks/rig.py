@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
@@ -19,6 +19,7 @@ from pgengine_client import Client
 
 HERE = Path(__file__).parent
 DRIVER_CORE, *_, MEASURED_CORE = sorted(os.sched_getaffinity(0))
+BOTH_CORES = f"{DRIVER_CORE},{MEASURED_CORE}"
 _PINNED = ["taskset", "-c", str(MEASURED_CORE)]
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 os.sched_setaffinity(0, {DRIVER_CORE})
@@ -49,13 +50,16 @@ class Peer(NamedTuple):
 
 
 @contextmanager
-def listening(*command: str, **environment: str) -> Iterator[str]:
+def listening(*command: str, cores: object = MEASURED_CORE, **environment: str) -> Iterator[str]:
     """Runs the command with a free port as its last argument, and gives its URL once it answers."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url, variables = f"http://127.0.0.1:{port}", os.environ | _ONE_THREAD | environment
     with subprocess.Popen(
-        [*_PINNED, *command, str(port)], env=variables, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL
+        ["taskset", "-c", str(cores), *command, str(port)],
+        env=variables,
+        stderr=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
     ) as process:
         try:
             while process.poll() is None:
@@ -69,11 +73,12 @@ def listening(*command: str, **environment: str) -> Iterator[str]:
 
 
 @contextmanager
-def server(**environment: str) -> Iterator[Client]:
-    """A warm embedded server. The API, the workers and the database all share the measured core."""
+def server(workers: int = 1, cores: object = MEASURED_CORE, **environment: str) -> Iterator[Client]:
+    """A warm embedded server. The API, the workers and the database all share the `cores`."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "pgengine_server", "serve", "--workers", "1", "--data-dir", folder, "--port"]
-        with listening(*command, **environment) as url, Client(url) as client:
+        command = [sys.executable, "-m", "pgengine_server", "serve", "--workers", str(workers), "--port"]
+        environment = {"PGENGINE_DATA_DIR": folder} | environment
+        with listening(*command, cores=cores, **environment) as url, Client(url) as client:
             client.train("CartPole-v1", "ppo")
             yield client
 
@@ -81,3 +86,4 @@ def server(**environment: str) -> Iterator[Client]:
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in chain([header, ["---"] * len(header)], rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()

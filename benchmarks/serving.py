@@ -1,20 +1,28 @@
-"""Action queries per second under wrk, beside an empty FastAPI route and FastAPI around Stable-Baselines3."""
+"""Action queries per second under wrk, beside LitServe and FastAPI around Stable-Baselines3."""
 
 import re
 import subprocess
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import median
 
 from benchmarks import rig
+from pgengine_client import Client
 
-CONNECTIONS = (1, 64)
+CASES = {
+    "1 connection": (1, "act.lua"),
+    "64 connections": (64, "act.lua"),
+    "Batches of 64, 1 connection": (1, "act_batch.lua"),
+    "Batches of 64, 64 connections": (64, "act_batch.lua"),
+}
 _MILLISECONDS = {"us": 1e-3, "ms": 1, "s": 1e3}
 
 
 def load(url: str, connections: int, script: Path = rig.HERE / "act.lua") -> tuple[float, float]:
     """Queries per second, and the 99th percentile in milliseconds."""
-    command = ["wrk", "-t1", f"-c{connections}", "-d3s", "--latency", "-s", str(script), url]
+    command = ["wrk", "-t1", f"-c{connections}", "-d2s", "--latency", "-s", str(script), url]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     if "Non-2xx" in report or "Socket errors" in report:
         raise RuntimeError(report)
@@ -22,27 +30,47 @@ def load(url: str, connections: int, script: Path = rig.HERE / "act.lua") -> tup
     return float(re.findall(r"Requests/sec:\s+([\d.]+)", report)[0]), float(p99) * _MILLISECONDS[unit]
 
 
+@contextmanager
+def training(client: Client) -> Iterator[None]:
+    job_id = client.submit("CartPole-v1", "ppo", total_steps=10**12)["id"]
+    next(event for event in client.events(job_id) if event.type == "metrics")
+    yield
+    client.delete(job_id)
+
+
 def main() -> None:
-    options = rig.arguments(__doc__).parse_args()
+    options, script = rig.arguments(__doc__).parse_args(), str(rig.HERE / "peers" / "serve.py")
     with (
         rig.server() as in_process,
         rig.server(PGENGINE_INFERENCE="worker") as on_worker,
-        rig.listening(options.peers, str(rig.HERE / "peers" / "serve.py")) as peer,
+        rig.server(cores=rig.DRIVER_CORE) as beside_wrk,
+        rig.listening(options.peers, script, "fastapi") as fastapi,
+        rig.listening(options.peers, script, "litserve") as litserve,
     ):
-        urls = {
-            "pgengine, in the API": f"{in_process.url}/v1/policies/{next(in_process.jobs())['id']}/act",
-            "pgengine, on a worker": f"{on_worker.url}/v1/policies/{next(on_worker.jobs())['id']}/act",
-            "An empty FastAPI route": f"{peer}/empty",
-            "FastAPI around Stable-Baselines3": f"{peer}/predict",
+        # The peers' policy has these widths.
+        policies = [
+            each.train("CartPole-v1", "ppo", hyperparameters={"net_arch": [64, 64]}) for each in (in_process, on_worker)
+        ]
+        ours = f"{in_process.url}/v1/policies/{policies[0]['id']}/act"
+        servers = {
+            "pgengine": (ours, nullcontext),
+            "pgengine, with a job training on wrk's core": (ours, lambda: training(beside_wrk)),
+            "pgengine, on a worker": (f"{on_worker.url}/v1/policies/{policies[1]['id']}/act", nullcontext),
+            "FastAPI around SB3": (f"{fastapi}/predict", nullcontext),
+            "LitServe around SB3": (f"{litserve}/predict", nullcontext),
+            "An empty FastAPI route": (f"{fastapi}/empty", nullcontext),
         }
         figures = defaultdict(list)
         for _ in range(options.rounds):
-            for connections in CONNECTIONS:
-                for name, url in urls.items():
-                    figures[name, connections].append(load(url, connections))
-    cells = {key: "{:,.0f} ({:.1f} ms)".format(*map(median, zip(*runs, strict=True))) for key, runs in figures.items()}
-    rows = [[name, *(cells[name, connections] for connections in CONNECTIONS)] for name in urls]
-    rig.table(["Server", "1 connection (p99)", "64 connections (p99)"], rows)
+            for case, (connections, body) in CASES.items():
+                for name, (url, meanwhile) in servers.items():
+                    with meanwhile():
+                        figures[name, case].append(load(url, connections, rig.HERE / body))
+    medians = {key: [median(each) for each in zip(*runs, strict=True)] for key, runs in figures.items()}
+    rows = [[name, *("{:,.0f} ({:.3g} ms)".format(*medians[name, case]) for case in CASES)] for name in servers]
+    better = [max(medians[name, case][0] for name in servers if "SB3" in name) for case in CASES]
+    ratios = [f"{medians['pgengine', case][0] / best:.1f}x" for case, best in zip(CASES, better, strict=True)]
+    rig.table(["Server", *CASES], [*rows, ["pgengine over the better peer", *ratios]])
 
 
 if __name__ == "__main__":

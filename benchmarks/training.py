@@ -7,11 +7,13 @@ from contextlib import ExitStack
 from statistics import median
 from typing import Any
 
-from benchmarks import rig
+from benchmarks import limits, rig
+from benchmarks.peers import environments
 from pgengine_client import Client
 
-OUR_SECONDS, PEER_SECONDS = 6, 2  # ours includes a job's start and end
-NAMES = {"sb3": "Stable-Baselines3", "sbx": "SBX", "rejax": "rejax", "rltools": "RLtools", "torch": "Plain torch"}
+OUR_SECONDS, PEER_SECONDS = 4, 1  # ours includes a job's start and end
+NAMES = {"sb3": "SB3", "sbx": "SBX", "rejax": "rejax", "rltools": "RLtools", "torch": "plain torch"}
+NAMES["sb3-shared"] = "SB3 with one CNN for both"
 WORKLOADS = json.loads((rig.HERE / "workloads.json").read_text())
 
 
@@ -35,43 +37,44 @@ def our_rate(client: Client, job: dict[str, Any], steps: int) -> tuple[float, fl
     return rate, median(point["value"] for point in client.curves(done["id"], "time/fps"))
 
 
-def first_job(client: Client, peers: str, rounds: int) -> None:
-    ours, theirs = [], []
-    for seed in range(rounds):
-        start = time.perf_counter()
-        job = client.train("CartPole-v1", "ppo", seed=seed)
-        ours.append(time.perf_counter() - start)
-        theirs.append(rig.peer_figure(peers, "learn.py", json.dumps(job)))
-    row = [f"{median(ours):.2f} s", f"{median(theirs):.1f} s", f"{median(theirs) / median(ours):.0f}x"]
-    rig.table(["POST to succeeded", "Stable-Baselines3's `learn`", "Ratio"], [row])
-
-
 def compare(client: Client, name: str, python: str, rounds: int) -> list[str]:
     load, rates = dict(WORKLOADS[name]), defaultdict(list)
     names, job = load.pop("peers"), job_for(client, load)
-    job["n_eval_episodes"] = 20 if job["environment"] in ("CartPole-v1", "Pendulum-v1") else 1
+    # Ten evaluations of 20 episodes suit a job of minutes. In one of seconds they would outnumber its own steps.
+    episodes = 20 if job["environment"] in ("CartPole-v1", "Pendulum-v1") and "recurrent" not in load else 1
+    job |= {"n_eval_episodes": episodes} | ({} if episodes > 1 else {"eval_freq": 10**9})
     with ExitStack() as stack:
-        peers = {peer: stack.enter_context(rig.warm_peer(python, peer, json.dumps(load))) for peer in names}
-        trial = 4 * job["hyperparameters"].get("learning_starts", 2500) + 200  # mostly past any warm-up
+        peers = {peer: stack.enter_context(rig.warm_peer(python, "train.py", peer, json.dumps(load))) for peer in names}
+        trial = 1 if "activation_fn" in load else 4 * job["hyperparameters"].get("learning_starts", 2500) + 200
         _, pace = our_rate(client, job | {"eval_freq": 10**9}, trial)
         for _ in range(rounds if peers else 1):
-            rate, pace = our_rate(client, job, round(OUR_SECONDS * pace))
+            rate, pace = our_rate(client, job, round((OUR_SECONDS if peers else 1) * pace))
             for who, figure in {"ours": rate, **{peer: run(PEER_SECONDS) for peer, run in peers.items()}}.items():
                 rates[who].append(figure)
-    ratios = [ours / max(theirs) for ours, *theirs in zip(*rates.values(), strict=True) if theirs]
-    cells = [f"{median(rates[who]):,.0f}" if rates[who] else "" for who in ("ours", *NAMES)]
-    return [name, *cells, f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})" if ratios else ""]
+            if limit := limits.steps_per_second(load):
+                rates["share"].append(rate / limit)
+    ratios = [
+        ours / max(theirs) for ours, *theirs in zip(*(rates[who] for who in ("ours", *peers)), strict=True) if theirs
+    ]
+    return [
+        name,
+        f"{median(rates['ours']):,.0f}",
+        ", ".join(
+            f"{NAMES[peer]} {median(rates[peer]):,.0f}" for peer in sorted(peers, key=lambda p: -median(rates[p]))
+        ),
+        f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})" if ratios else "",
+        f"{median(rates['share']):.0%}" if rates["share"] else "",
+    ]
 
 
 def main() -> None:
     parser = rig.arguments(__doc__)
-    parser.add_argument("workloads", nargs="*", default=[*WORKLOADS, "first-job"])
+    parser.add_argument("workloads", nargs="*", default=WORKLOADS)
     options = parser.parse_args()
-    with rig.server() as client:
-        rows = (compare(client, name, options.peers, options.rounds) for name in options.workloads if name in WORKLOADS)
-        rig.table(["Work", "pgengine", *NAMES.values(), "Over the fastest"], rows)
-        if "first-job" in options.workloads:
-            first_job(client, options.peers, options.rounds)
+    with rig.server(PGENGINE_ENV_MODULES=environments.__name__, PYTHONPATH=str(rig.HERE.parent)) as client:
+        rows = (compare(client, name, options.peers, options.rounds) for name in options.workloads)
+        rig.table(["Work", "pgengine", "Peers", "Over the fastest", "Of the limit"], rows)
+    print(f"The core's peak was {2 * limits.peak() / 1e9:.0f} GFLOP/s.")
 
 
 if __name__ == "__main__":

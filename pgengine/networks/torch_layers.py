@@ -32,7 +32,7 @@ def convolve(architecture: Architecture, weights: dict[str, Tensor], x: Tensor) 
 
 def step(recurrence: Recurrence, weights: dict[str, Tensor], x: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
     """As `recur`, where each row is a sequence of its own."""
-    start, cell = carried[:, : recurrence.memory].split(recurrence.size, 1), _cell(weights)
+    start, cell = torch.split(carried[:, : recurrence.memory], recurrence.size, 1), _cell(weights)
     memory = torch.lstm_cell(x, start, *cell) if recurrence.cell == "lstm" else (torch.gru_cell(x, start[0], *cell),)
     return memory[0], torch.cat(memory, dim=1)
 
