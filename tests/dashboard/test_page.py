@@ -355,6 +355,33 @@ def test_a_policy_file_goes_out_and_comes_back(user, http, trained):
     expect(user.page.locator(".bars .meter")).to_have_count(2)
 
 
+def test_a_text_job_is_launched_shows_its_samples_and_takes_a_prompt(user, http):
+    prompts = "".join(json.dumps({"prompt": f"{HOSTILE[0]} {number}"}) + "\n" for number in range(20))
+    dataset = ok(http.post("/v1/datasets", content=prompts), 201)
+    user.open(f"new?mode=text&dataset={dataset['id']}")
+    user.page.get_by_label("Add this reward").select_option("length")
+    user.press("Add this reward")
+    user.page.get_by_text("Lengths and held-out prompts").click()
+    model = {"layers": 1, "width": 8, "heads": 1, "vocabulary": 258, "positions": 64}
+    user.fill({"environment.model": json.dumps(model), "environment.max_new_tokens": 3, "total_steps": 200})
+    user.press("Start the job")
+    job = finish(http, user.arrives("jobs/job_"))
+    assert job["status"] == "succeeded", job["error"]
+
+    user.press("Samples", "link")
+    samples = ok(http.get(f"/v1/jobs/{job['id']}/checkpoints"))["data"][-1]["samples"]
+    expect(user.page.locator("tbody td:first-child")).to_have_text([sample["prompt"] for sample in samples])
+    rewards = [point["value"] for point in curve(http, job["id"])]
+    wait_for(lambda: user.traces("Reward against KL")[0]["y"] == rewards)
+
+    user.press("Try the policy", "link")
+    user.fill({"prompt": "say ", "seed": 1})
+    user.press("Generate")
+    answer = ok(http.post(f"/v1/policies/{job['id']}/generate", json={"prompt": "say ", "seed": 1}))
+    user.sees("log-probability")
+    assert user.page.locator("output").text_content() == answer["text"]
+
+
 def test_the_main_views_fit_a_phone(user, trained):
     size = user.page.viewport_size
     user.page.set_viewport_size({"width": 360, "height": 640})

@@ -46,7 +46,11 @@ export default async function policy(root, visit) {
   ];
   const uses = row(
     h("span", { class: "muted" }, "Start a job from this policy:"),
-    linkButton("Fine-tune it", href("new", { init_from: id, environment, mode: text ? "text" : null }), "small"),
+    linkButton(
+      "Fine-tune it",
+      href("new", { init_from: id, environment, ...(text && { mode: "text", dataset: job?.dataset }) }),
+      "small",
+    ),
     environment &&
       !text && [
         linkButton("Record a dataset", href("new", { mode: "record", policy: id }), "small"),

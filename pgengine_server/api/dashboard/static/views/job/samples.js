@@ -4,6 +4,7 @@ import { remember } from "../../lib/address.js";
 import { get, getAll } from "../../lib/api.js";
 import { h, update } from "../../lib/dom.js";
 import { number } from "../../lib/format.js";
+import { resample } from "../../lib/series.js";
 import { card, dotted, link, muted } from "../../widgets/basics.js";
 import { chart, color } from "../../widgets/chart.js";
 import { table } from "../../widgets/table.js";
@@ -60,10 +61,10 @@ export function samples({ id, algorithm }, { query, signal }) {
       { name: ["rollout/kl", "rollout/ep_rew_mean"], max_points: 2000 },
       signal,
     );
-    const pairs = [...Map.groupBy(data, (point) => point.step).values()].filter((both) => both.length === 2);
-    const [y, x] = ["rollout/ep_rew_mean", "rollout/kl"].map((name) =>
-      pairs.map((both) => both.find((point) => point.name === name)?.value),
-    );
+    const [reward, kl] = ["rollout/ep_rew_mean", "rollout/kl"].map((name) => {
+      const points = data.filter((point) => point.name === name);
+      return { x: points.map((point) => point.step), y: points.map((point) => point.value) };
+    });
     const hovertemplate = "step %{customdata:,}<br>KL %{x:.3~g}, reward %{y:.4~g}<extra></extra>";
     const scored = saved.filter(({ evaluation }) => evaluation?.kl != null);
     const heldOut = {
@@ -75,19 +76,19 @@ export function samples({ id, algorithm }, { query, signal }) {
       traces: [
         {
           name: "Training",
-          x,
-          y,
-          customdata: pairs.map(([point]) => point.step),
+          x: resample(kl, reward.x), // long curves are thinned to different steps
+          y: reward.y,
+          customdata: reward.x,
           mode: "markers",
           marker: { color: color(0), opacity: 0.45 },
           hovertemplate,
         },
         { name: "Held-out prompts", ...heldOut, mode: "lines+markers", line: { color: color(1) }, hovertemplate },
       ],
-      x: { title: { text: "KL to the starting model, in nats a text" } },
+      x: { title: { text: "KL to the starting model (nats per text)" } },
       y: { title: { text: "Reward" } },
       layout: { showlegend: true, legend: { orientation: "h", y: 1.12 } },
-      note: pairs.length || scored.length ? "" : "KL is measured only with kl_coef above 0",
+      note: kl.x.length || scored.length ? "" : "KL is measured only with kl_coef above 0",
     };
   }
 

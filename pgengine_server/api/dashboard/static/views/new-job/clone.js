@@ -14,7 +14,7 @@ export async function cloned(id, algorithms, signal) {
   const values = {
     ...withoutNulls(job),
     name: job.name ? `${job.name} (copy)` : undefined,
-    environment: { ...environment, max_episode_steps: environment?.max_episode_steps ?? undefined },
+    environment: { ...withoutNulls(environment ?? {}), kwargs: environment?.kwargs },
   };
   if (job.kind === "gradient_analysis") values.reference_batches ||= undefined; // 0 stands for an exact reference
   if (job.kind !== "train") return { mode: job.kind, values };
@@ -22,7 +22,6 @@ export async function cloned(id, algorithms, signal) {
   // What the server worked out from total_steps is left for it to work out again.
   if (values.eval_freq === Math.ceil(job.total_steps / 10)) delete values.eval_freq;
   if (values.log_freq === Math.ceil(job.total_steps / 100)) delete values.log_freq;
-  if (environment?.rewards) values.environment.rewards = withoutNulls(environment.rewards);
   const mode = ["remote", "text"].includes(environment?.type)
     ? environment.type
     : job.dataset

@@ -32,6 +32,7 @@ const PLACED = [
   "hyperparameters",
   "total_steps",
 ];
+const NOT_FOR_TEXT = ["n_eval_episodes", "eval_max_steps"];
 /** @type {Record<string, string>} */
 const FIRST_CHOICES = { dataset: "mle", text: "rloo" };
 
@@ -116,7 +117,17 @@ export function training(draft) {
           suggestions: draft.policies,
         }),
       ),
-      folded("Evaluation and logging", schemaFields("", request, api, values, PLACED)),
+      folded(
+        "Evaluation and logging",
+        schemaFields("", request, api, values, text ? [...PLACED, ...NOT_FOR_TEXT] : PLACED),
+        text &&
+          field("n_eval_episodes", {
+            as: "whole",
+            value: values.n_eval_episodes,
+            placeholder: 100,
+            help: "Held-out prompts per evaluation.",
+          }),
+      ),
     ),
     runs(draft, schema, tuned),
     hyperparameters(draft, schema, tuned),
