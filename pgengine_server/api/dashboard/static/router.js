@@ -1,8 +1,7 @@
 // From a URL to its view. A view's code is loaded when it is first shown.
 
 import { current, href } from "./lib/address.js";
-import { ApiError } from "./lib/api.js";
-import { sleep } from "./lib/changes.js";
+import { ApiError, sleep } from "./lib/api.js";
 import { h, replace, update } from "./lib/dom.js";
 import { words } from "./lib/format.js";
 import { loadPlotly } from "./lib/plotly.js";

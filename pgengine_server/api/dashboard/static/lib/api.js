@@ -12,6 +12,9 @@ export const key = {
   },
 };
 
+/** @param {number} milliseconds */
+export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
 export class ApiError extends Error {
   /** @param {number} status 0 if there was no answer. @param {string} detail @param {Problem[]} problems */
   constructor(status, detail, problems = []) {
@@ -34,7 +37,7 @@ export function withQuery(base, query) {
   return pairs.length ? `${base}?${new URLSearchParams(pairs)}` : base;
 }
 
-/** @param {string} url @param {RequestInit} options */
+/** @param {string} url @param {RequestInit} options @returns {Promise<Response>} */
 export async function send(url, options = {}) {
   const headers = new Headers(options.headers);
   if (key.get()) headers.set("Authorization", `Bearer ${key.get()}`);
@@ -42,6 +45,11 @@ export async function send(url, options = {}) {
     throw options.signal?.aborted ? error : new ApiError(0, "The server does not answer.");
   });
   if (response.ok) return response;
+  if (response.status === 429 && !options.method) {
+    // A view makes several calls at once, which may be more than a key's rate allows.
+    await sleep(1000 * (Number(response.headers.get("Retry-After")) || 1));
+    return send(url, options);
+  }
   if (response.status === 401) dispatchEvent(new Event("unauthorized"));
   const problem = await response.json().catch(() => ({ detail: `The server answered ${response.status}.` }));
   throw new ApiError(response.status, problem.detail, problem.errors);

@@ -1,7 +1,7 @@
 // Keeping views up to date. A browser opens at most six connections to a server over all its tabs, so a tab has one
 // stream, for all jobs, and only while it is visible. It is read with fetch, because EventSource cannot send a key.
 
-import { send } from "./api.js";
+import { ApiError, send, sleep } from "./api.js";
 import { report } from "./toasts.js";
 
 const RETRY_MS = 3000;
@@ -9,9 +9,6 @@ const LEAST_PAUSE_MS = 600;
 
 /** Each is told of a change, or null if anything may have changed. @type {Set<(change: Change | null) => void>} */
 const listeners = new Set();
-
-/** @param {number} milliseconds */
-export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 /** @param {AbortSignal} signal @param {(change: Change | null) => void} listener */
 export function listen(signal, listener) {
@@ -42,7 +39,8 @@ async function follow(signal, tell) {
         const change = type === "reset" ? null : { id: data.id, job: type === "job" ? data : null };
         for (const listener of listeners) listener(change);
       }
-    } catch {
+    } catch (error) {
+      if (error instanceof ApiError && error.status === 403) return; // this key may not read, which each view says
       if (!signal.aborted) tell(false);
     }
     await sleep(RETRY_MS);

@@ -11,9 +11,11 @@ export function signIn(refused, then) {
   const content = [
     h("h1", {}, "Sign in"),
     muted(
-      "This server needs its API key: the value of ",
+      "This server needs a key: the value of ",
       h("code", {}, "PGENGINE_API_KEY"),
-      " that it was started with.",
+      ", or one made with ",
+      h("code", {}, "pgengine keys create"),
+      ".",
     ),
     refused && notice("bad", null, "The server refused that key."),
     field("key", { label: "API key", type: "password", required: true, autofocus: true }),
