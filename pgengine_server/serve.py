@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import http.client
 import importlib.metadata
+import logging
 import signal
 import socket
 import subprocess
@@ -17,11 +18,13 @@ from pathlib import Path
 import platformdirs
 
 import pgengine
-from pgengine_server import children, store
+from pgengine_server import children, logs, store
 from pgengine_server.api import check_exposure
 from pgengine_server.settings import Settings, StartupError
 from pgengine_server.store import wakeups, workers
 from pgengine_server.store.database import make_data_dir
+
+log = logging.getLogger(__name__)
 
 _STOP_SECONDS = 50
 _LONGEST_BACKOFF_SECONDS = 30
@@ -50,7 +53,7 @@ class Child:
             children.kill(self.process)
             if now - self._started > _LONGEST_BACKOFF_SECONDS:
                 self._backoff = 0
-            _say(f"The {self.part} process {children.fate(self.process.returncode)}; starting it again.")
+            log.warning("The %s process %s; starting it again.", self.part, children.fate(self.process.returncode))
             self._restart_at = now + self._backoff
             self._backoff = min(2 * self._backoff + 0.5, _LONGEST_BACKOFF_SECONDS)
 
@@ -58,6 +61,7 @@ class Child:
 def run(settings: Settings, host: str = "127.0.0.1", port: int = 8000, workers: int = 1) -> None:
     """Serve until SIGINT or SIGTERM. `workers` jobs train at a time; port 0 is any free one."""
     check_exposure(settings, host)
+    logs.configure(settings, "serve")
     wakeups.celery_app(settings)  # refuses a bad broker URL
     with _sole_server(settings), _stop_requests() as stop, contextlib.ExitStack() as stack:
         address, port = _free_address(host, port)

@@ -1,7 +1,7 @@
 """One exchange with a simulator: its step in, finished transitions and the next actions out."""
 
 import base64
-import hashlib
+import hmac
 import struct
 from typing import Any
 
@@ -46,8 +46,8 @@ class Step(Model):
 class Exchange:
     """`number` counts a simulator's steps, so a retried one has the same. `simulator` is None until it is given one."""
 
-    def __init__(self, step: Step, layout: Layout, gamma: float, job: str) -> None:
-        self._layout, self._job, self.batch = layout, job.encode(), step.observations is not None
+    def __init__(self, step: Step, layout: Layout, gamma: float, secret: str) -> None:
+        self._layout, self._secret, self.batch = layout, secret.encode(), step.observations is not None
         if self.batch == (step.observation is not None):
             raise InvalidInput.of("observation", "give either observation or observations")
         given = step.observations or [step.observation]
@@ -91,8 +91,8 @@ class Exchange:
         return {"actions": actions, "state": state} if self.batch else {"action": actions[0], "state": state}
 
     def _seal(self, packed: bytes) -> bytes:
-        """Catches a state that was cut or mixed up with another job's. It is no secret, and keeps nobody out."""
-        return hashlib.sha256(self._job + packed).digest()[:_SEAL_BYTES]
+        """Under the job's own secret, because the learner's kernels trust the actions in a state to be in range."""
+        return hmac.digest(self._secret, packed, "sha256")[:_SEAL_BYTES]
 
     def _open(self, state: str | None) -> tuple[int | None, int, records.Records]:
         dtype = records.begun(self._layout)
@@ -103,7 +103,7 @@ class Exchange:
             seal, packed = data[:_SEAL_BYTES], data[_SEAL_BYTES:]
             simulator, number = _HEADER.unpack_from(packed)
             rows = np.frombuffer(packed, dtype, offset=_HEADER.size).copy()
-            if seal != self._seal(packed):
+            if not hmac.compare_digest(seal, self._seal(packed)):
                 raise ValueError
         except (ValueError, struct.error):
             raise InvalidInput.of("state", "not a state that this job gave") from None

@@ -14,7 +14,7 @@ from pgengine.spec import TrainSpec
 from pgengine.validation import validate
 from pgengine_server.api.inputs import parse_json
 from pgengine_server.api.poller import Poller
-from pgengine_server.store import Conflict, Database, NotFound, Unavailable, feeds, jobs
+from pgengine_server.store import Conflict, Database, NotFound, Unavailable, feeds, jobs, keys
 from pgengine_server.store.feeds import Feed
 from pgengine_server.store.wakeups import Wakeups
 
@@ -26,6 +26,7 @@ class _Job(NamedTuple):
     number: int
     layout: Layout
     gamma: float
+    secret: str
 
 
 class _Turn(NamedTuple):
@@ -60,7 +61,7 @@ class Exchanges:
 
     def _take(self, job_id: str, body: bytes) -> tuple[_Turn, dict[str, Any] | None]:
         job = self._job(job_id)
-        exchange = Exchange(validate(Step, parse_json(body)), job.layout, job.gamma, job_id)
+        exchange = Exchange(validate(Step, parse_json(body)), job.layout, job.gamma, job.secret)
         rows = exchange.transitions
         feed = feeds.send(self._db, job.number, exchange.simulator, exchange.number, len(rows), rows.tobytes())
         turn = _Turn(job, exchange, feed)
@@ -88,7 +89,7 @@ class Exchanges:
             raise Conflict('only a job whose environment has the type "remote" takes steps from simulators')
         spec = TrainSpec.model_validate(job.spec)
         hp = ALGORITHMS[spec.algorithm].Hyperparameters.model_validate(spec.hyperparameters)
-        return _Job(job.number, hp.layout(spec.task), hp.maximised.gamma)
+        return _Job(job.number, hp.layout(spec.task), hp.maximised.gamma, keys.seal(self._db, "state") + job_id)
 
     def _read_policy(self, job: int, version: int) -> Policy:
         """It may be newer than `version`, which does no harm: each action keeps the probability that it really had."""

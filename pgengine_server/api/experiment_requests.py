@@ -16,7 +16,7 @@ from pgengine.validation import nearest, validate, whole
 from pgengine_server import advancing
 from pgengine_server.api.services import Services
 from pgengine_server.api.submission import idempotency_of, look_up
-from pgengine_server.store import NotFound, experiments
+from pgengine_server.store import NotFound, backlog, experiments
 
 _CORNERS = 30
 
@@ -36,6 +36,7 @@ async def submit(services: Services, body: object, key: str | None) -> str:
     db, idempotency = services.db, await run_in_threadpool(idempotency_of, key, body)
     if idempotency and (earlier := await run_in_threadpool(experiments.replay, db, idempotency)):
         return earlier.id
+    await run_in_threadpool(backlog.require_room, db, services.settings, for_experiment=True)
     wanted, request = await run_in_threadpool(_parse, body)
     with _within("job"):
         request, given = await look_up(services, request)

@@ -15,7 +15,7 @@ from pgengine_server.settings import Settings, StartupError
 from pgengine_server.store import checkpoints
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import NotFound, Unavailable
-from pgengine_server.store.tables.keys import api_keys
+from pgengine_server.store.tables.keys import api_keys, seals
 
 PREFIX = "pgk_"
 _SCOPE = re.compile(r"read|train|admin|query:([A-Za-z0-9][A-Za-z0-9_-]{0,62})")
@@ -74,6 +74,13 @@ def version(db: Database) -> int:
     """Rises whenever a key is made or revoked; 0 if none was ever made."""
     with db.read() as connection:
         return connection.execute(sa.select(sa.func.count() + sa.func.count(api_keys.c.revoked_at))).scalar_one()
+
+
+def seal(db: Database, name: str) -> str:
+    """A secret that all API processes share, to sign what clients keep for them. It is made at first use."""
+    with db.write() as connection:
+        connection.execute(db.insert(seals).values(name=name, secret=secrets.token_hex(32)).on_conflict_do_nothing())
+        return str(connection.scalar(sa.select(seals.c.secret).filter_by(name=name)))
 
 
 def ever_made(settings: Settings) -> bool:

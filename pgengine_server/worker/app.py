@@ -13,7 +13,7 @@ import psutil
 from celery import signals
 from celery.exceptions import SecurityWarning
 
-from pgengine_server import store
+from pgengine_server import logs, store
 from pgengine_server.settings import Settings
 from pgengine_server.store import Database, leases, wakeups, workers
 from pgengine_server.store.workers import Queue, Worker
@@ -33,8 +33,7 @@ class Role(Protocol):
 
 
 def work(settings: Settings, queue: Queue, concurrency: int) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("pgengine_server").setLevel(logging.INFO)
+    logs.configure(settings, queue)
     warnings.simplefilter("ignore", SecurityWarning)  # as root, Celery advises an option that we do not have
     app = wakeups.celery_app(settings)
     db = store.connect(settings)

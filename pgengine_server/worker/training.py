@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
 from pgengine.search import RUNGS
+from pgengine_server import logs
 from pgengine_server.advancing import advance
 from pgengine_server.settings import Settings
 from pgengine_server.store import Database, Unavailable, datasets, experiments, jobs, leases
@@ -50,7 +51,8 @@ class Training:
             while not self._stopping.is_set() and time.monotonic() < deadline:
                 lease = leases.claim(self._db, self._settings, self._worker_id)
                 if lease:
-                    self._run(lease, trainer, deadline)
+                    with logs.bound(job_id=lease.job.id, worker_id=self._worker_id):
+                        self._run(lease, trainer, deadline)
                     self._courier.look()
                     if lease.job.experiment_id and not self._stopping.is_set():
                         self._advance([lease.job.experiment_id], idle=True)
@@ -112,7 +114,7 @@ class Training:
                 log.warning("%s", error)
                 break
             except Exception:
-                log.exception("could not advance %s", experiment_id)
+                log.exception("could not advance the experiment", extra={"experiment_id": experiment_id})
         return queued
 
     def _wake_for_forgotten(self) -> None:
@@ -129,4 +131,5 @@ class Training:
 
 def _log(job: Job) -> None:
     cause = job.error["message"] if job.error else job.status_reason
-    log.info("%s %s at step %d%s", job.id, job.status, job.steps, f": {cause}" if cause else "")
+    fields = {"job_id": job.id, "experiment_id": job.experiment_id, "status": job.status}
+    log.info("%s at step %d%s", job.status, job.steps, f": {cause}" if cause else "", extra=fields)

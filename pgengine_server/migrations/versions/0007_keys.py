@@ -1,4 +1,4 @@
-"""API keys."""
+"""API keys, and the server's own secret."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -18,7 +18,9 @@ def upgrade() -> None:
         sa.UniqueConstraint("id", name="uq_api_keys_id"),
         sqlite_autoincrement=True,
     )
+    op.create_table("seals", *required(name=sa.Text, secret=sa.Text), sa.PrimaryKeyConstraint("name", name="pk_seals"))
 
 
 def downgrade() -> None:
-    op.drop_table("api_keys")
+    for table in ("seals", "api_keys"):
+        op.drop_table(table)

@@ -1,4 +1,4 @@
-"""API keys. A row is never deleted, so that revoking the last key does not open the server."""
+"""API keys, and the server's own secret. No key is deleted, or revoking the last would open the server."""
 
 import sqlalchemy as sa
 
@@ -16,4 +16,8 @@ api_keys = sa.Table(
     sa.Column("created_at", Instant, nullable=False),
     sa.Column("revoked_at", Instant),
     sqlite_autoincrement=True,
+)
+
+seals = sa.Table(
+    "seals", metadata, sa.Column("name", Text, primary_key=True), sa.Column("secret", Text, nullable=False)
 )
