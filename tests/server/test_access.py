@@ -59,7 +59,7 @@ def status(http, method, path, token):
 def allowed(method, path):
     """The manual's table, said another way than the server says it."""
     queries = ("/act", "/infer", "/generate", "/rewards")
-    if path in ("/v2", "/openapi.json") or re.fullmatch(r"GET /v\d/(policies|models)/shop(/ready)?", f"{method} {path}"):
+    if re.fullmatch(r"(GET|HEAD) /(v2|openapi.json|v\d/(policies|models)/shop(/ready)?)", f"{method} {path}"):
         return set(SCOPES)
     if path.endswith(queries):
         return {"query:shop", "admin"}
