@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from pgengine.presets import PRESETS
 from tests.dashboard.visitor import KEY
 from tests.server.calls import OBSERVATION, TINY, finish, ok, submit, train
 from tests.server.harness import ROOT, wait_for
@@ -62,7 +63,8 @@ def test_submit_a_job_watch_it_grow_query_it_and_compare(keyed, request, http, t
         user.fill({"key": KEY})
         page.keyboard.press("Enter")
     user.open("new")
-    expect(user.field("hyperparameters.n_steps")).to_have_attribute("placeholder", "128")  # the preset's
+    tuned = PRESETS["CartPole-v1", "ppo"].hyperparameters
+    assert user.field("hyperparameters.n_envs").get_attribute("placeholder") == str(tuned["n_envs"])
     user.fill(SMALL | {"name": f"keyed {keyed}", "total_steps": "1,024", "hyperparameters.gamma": 0.9})
     user.press("Start the job")
     job_id = user.arrives("jobs/job_")
