@@ -19,9 +19,11 @@ class Language(Protocol):
     """
 
     weights: Any
-    policy: Any
     kl_coef: float
     critic_learning_rate: float
+
+    @property
+    def policy(self) -> Any: ...
 
     def reference_log_probs(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
         """Of these steps' tokens, under the model that the job started from."""

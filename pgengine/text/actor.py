@@ -4,7 +4,7 @@ The logits stay in torch. The outputs have a row for each token: its log-probabi
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -56,7 +56,12 @@ class TextActor(Stateful):
         self.kl_coef, self.critic_learning_rate = tuning.kl_coef, tuning.critic_learning_rate
         self.reference = model.twin() if tuning.kl_coef else None
         self.weights = ModelWeights(model)
-        self.actor = self.policy = self
+
+    @property
+    def policy(self) -> Self:
+        return self
+
+    actor = policy
 
     def frozen(self, step: int) -> TextPolicy:
         return TextPolicy(self.info.model_copy(update={"step": step}), self.model.files, self.weights.copied())

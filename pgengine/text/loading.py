@@ -11,6 +11,8 @@ from typing import Any
 import tokenizers
 import torch
 import transformers
+from transformers.initialization import no_init_weights
+from transformers.utils.hub import cached_file
 
 from pgengine.errors import InvalidFile, InvalidInput
 from pgengine.progress import ticking
@@ -61,7 +63,7 @@ def _revision(name: str) -> str | None:
     """The Hub's cache keeps each commit's files in a folder of its name."""
     if Path(name).is_dir():
         return None
-    return Path(transformers.utils.hub.cached_file(name, "config.json", local_files_only=True) or "").parent.name
+    return Path(cached_file(name, "config.json", local_files_only=True) or "").parent.name
 
 
 def built_in(sizes: BuiltIn, texts: Iterable[str], seed: int) -> LanguageModel:
@@ -146,7 +148,7 @@ def _hollow(files: dict[str, bytes]) -> Any:
     # Keys such as attn_implementation can name code on the Hub.
     plain = {key: value for key, value in described.items() if "_implementation" not in key and key != "auto_map"}
     config = transformers.AutoConfig.for_model(**plain)
-    with transformers.initialization.no_init_weights():
+    with no_init_weights():
         module = _class_for(config).from_config(config, trust_remote_code=False, dtype=torch.float32)
     module.tie_weights()
     module.generation_config = transformers.GenerationConfig.from_dict(json.loads(files["generation_config.json"]))

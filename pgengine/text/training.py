@@ -12,6 +12,7 @@ from pgengine.kernels.compile import Ints
 from pgengine.networks.on_torch import TorchBackend
 from pgengine.progress import tick
 from pgengine.request import check_memory
+from pgengine.run import Report
 from pgengine.sources import Source, cores_for
 from pgengine.spaces import Box, Discrete
 from pgengine.task import Task
@@ -30,9 +31,15 @@ _ROWS_AT_ONCE = 1024
 
 
 class _TextTrainer(Trainer):
-    def close(self) -> None:
-        super().close()
-        torch.set_num_threads(1)  # the next job in this process may be one whose bits depend on it
+    threads: int
+
+    def advance(self, seconds: float = 0.2) -> Report:
+        usual = torch.get_num_threads()  # on which the bits of this process's next job may depend
+        torch.set_num_threads(self.threads)
+        try:
+            return super().advance(seconds)
+        finally:
+            torch.set_num_threads(usual)
 
 
 def start(
@@ -82,7 +89,7 @@ def start(
     warm = not isinstance(environment.model, BuiltIn)
     trainer = _TextTrainer(spec, state, source=Source(algorithm, collector, evaluator, warm, evaluator.samples))
     trainer.origin = model.network.model_dump(mode="json")
-    torch.set_num_threads(min(cores_for(hp.cores), cores_for(None)))
+    trainer.threads = min(cores_for(hp.cores), cores_for(None))
     return trainer
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import jiter
 
-from pgengine.errors import InvalidInput
+from pgengine.errors import InvalidFile, InvalidInput
 from pgengine.text.query import TextQuery
 from pgengine.text.spec import check_allowed, require_extra
 from pgengine.validation import validate
@@ -22,6 +22,8 @@ def generate(means: Answering, request: Request) -> Mapping[str, Any]:
         check_allowed(policy.info.network.name or "", means.settings.text_models, "policy")
     try:
         generations = policy.answer(query, seconds)
+    except InvalidFile as error:  # as when this worker has an older transformers
+        raise InvalidInput.of("policy", str(error)) from None
     except TimeoutError:
         raise InvalidInput.of("max_new_tokens", f"takes over {seconds:g} s; ask for fewer tokens or prompts") from None
     dumped = [each.model_dump() for each in generations]

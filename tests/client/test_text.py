@@ -1,11 +1,13 @@
 """Text jobs through a real server, client and command line."""
 
 import json
+import re
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 from typer.testing import CliRunner
@@ -16,6 +18,7 @@ from pgengine.text.environment import Scorer
 from pgengine_client import ApiError, Client
 from pgengine_server.cli import app
 from pgengine_server.worker import scoring
+from tests.server.calls import ok
 from tests.server.harness import deployment
 from tests.text import tiny
 
@@ -150,3 +153,18 @@ def test_what_is_not_allowed_or_does_not_fit_is_refused(client, job, model, data
             call()
         assert refusal.value.status == 422
     assert client.text_catalogue()["models"] == [model]
+
+
+def test_no_other_call_fails_on_a_text_job_its_policy_or_its_prompts(client, job, dataset):
+    http = httpx.Client(base_url=client.url, timeout=100)
+    ok(http.post("/v1/deployments", json={"name": "writer", "policy": job["id"]}), 201)
+    assert client.generate("writer", "a")["policy_id"] == job["policy_id"]
+    names = {"job_id": job["id"], "policy": "writer", "dataset_id": dataset, "name": "writer"}
+    called = 0
+    for path, methods in ok(http.get("/openapi.json"))["paths"].items():
+        if set(re.findall(r"{(\w+)}", path)) <= names.keys() and "events" not in path:
+            for method in methods.keys() & ({"get", "post"} if "{policy}" in path else {"get"}):
+                body = {"observation": [0]} if path.endswith("/act") else {}
+                assert http.request(method, path.format(**names), json=body).status_code < 500, path
+                called += 1
+    assert called > 20
