@@ -20,6 +20,7 @@ def _split(value: object) -> object:
 Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
 _PASSWORD = re.compile(r"(?:://[^:/]*:(?=.*@)|password=)(.*(?=@)|[^&\n]*)")
 Seconds = Annotated[float, Field(gt=0, le=10**6)]
+Days = Annotated[float, Field(gt=0, le=36500)]
 
 
 class Settings(BaseSettings):
@@ -85,6 +86,13 @@ class Settings(BaseSettings):
     """For each key that has no rate of its own, in each API process."""
     max_checkpoints_bytes: ByteSize = ByteSize(2**30)
     """Past this, a job's oldest checkpoints are pruned; never its best, its newest or a deployed one."""
+
+    keep_jobs_days: Days | None = None
+    """Jobs and experiments that ended longer ago are deleted, unless a policy of theirs is deployed."""
+    keep_datasets_days: Days | None = None
+    """Older datasets are deleted, once no job that learns from them is left."""
+    keep_decisions_days: Days | None = None
+    """Decisions that were settled longer ago are deleted, with their rewards and the deployment's older history."""
 
     lease_seconds: Seconds = 30
     """How long a silent worker keeps its job."""

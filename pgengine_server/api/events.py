@@ -74,6 +74,6 @@ async def _of_job(services: Services, job_id: str, sent: int) -> AsyncIterator[b
         yield b"".join(format_sse_event(data_str=data, event=kind, id=str(id_)) for id_, kind, data in batch.events)
         if batch.final:
             return
-        sent += len(batch.events)
+        sent = batch.events[-1][0]
         if len(batch.events) == events.BATCH:  # it is catching up, so the polls must not thin out
             began = time.monotonic()

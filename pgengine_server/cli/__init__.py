@@ -17,6 +17,7 @@ from pgengine_server.cli import (
     policies,
     processes,
     simulators,
+    storage,
     text,
     train,
     webhooks,
@@ -32,6 +33,7 @@ app = typer.Typer(
 )
 for module in (
     processes,
+    storage,
     keys,
     train,
     jobs,

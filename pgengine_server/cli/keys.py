@@ -1,36 +1,16 @@
 """API keys. These commands work on the database itself, so the first key needs no other."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from pgengine_server.cli.processes import DataDir, _settings
-from pgengine_server.cli.terminal import AsJson, fail, note, print_json, print_table
-
-if TYPE_CHECKING:
-    from pgengine_server.store import Database
+from pgengine_server.cli.processes import DataDir
+from pgengine_server.cli.storage import database
+from pgengine_server.cli.terminal import AsJson, note, print_json, print_table
 
 commands = typer.Typer()
 group = typer.Typer(help="Make, list and revoke API keys. Run it where the server's database is.", no_args_is_help=True)
 commands.add_typer(group, name="keys")
-
-
-@contextmanager
-def _database(data_dir: Path | None) -> Iterator["Database"]:
-    from pgengine.errors import InvalidInput
-    from pgengine_server import store
-
-    with _settings(data_dir) as settings:
-        if not (settings.database_url or settings.data_dir.exists()):
-            fail(f"there is no {settings.data_dir}: give the server's --data-dir, or make one with `pgengine migrate`")
-        try:
-            with closing(store.connect(settings)) as db:
-                yield db
-        except (InvalidInput, store.NotFound, store.Unavailable) as error:
-            fail(str(error))
 
 
 @group.command()
@@ -45,7 +25,7 @@ def create(
     """Make a key and print it. It is not shown again, and from now on every call needs a key."""
     from pgengine_server.store import keys
 
-    with _database(data_dir) as db:
+    with database(data_dir) as db:
         key, token = keys.create(db, name, scope, rate)
     note(f"Made {key.id} with {', '.join(key.scopes)}. Keep the key:")
     typer.echo(token)
@@ -56,7 +36,7 @@ def list_keys(as_json: AsJson = False, data_dir: DataDir = None) -> None:
     """List keys, newest first."""
     from pgengine_server.store import keys
 
-    with _database(data_dir) as db:
+    with database(data_dir) as db:
         found: list[dict[str, Any]] = [
             {"id": key.id, "name": key.name, "scopes": key.scopes, "rate": key.rate}
             | {name: (time := getattr(key, name)) and f"{time:%FT%TZ}" for name in ("created_at", "revoked_at")}
@@ -76,6 +56,6 @@ def revoke(
     """End a key, and within seconds its open streams."""
     from pgengine_server.store import keys
 
-    with _database(data_dir) as db:
+    with database(data_dir) as db:
         revoked = keys.revoke(db, key)
     note(f"Revoked {revoked.id} ({revoked.name}).")

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from pgengine_server.settings import Settings
 
 commands = typer.Typer()
-Host = Annotated[str, typer.Option(help="The address to listen on; any but loopback needs PGENGINE_API_KEY.")]
+Host = Annotated[str, typer.Option(help="The address to listen on; any but loopback needs an API key.")]
 DataDir = Annotated[Path | None, typer.Option(help="By default PGENGINE_DATA_DIR, else ./pgengine-data.")]
 
 
 @contextmanager
-def _settings(data_dir: Path | None) -> Iterator["Settings"]:
+def server_settings(data_dir: Path | None) -> Iterator["Settings"]:
     """The settings; a refusal to start ends the command with one line."""
     from pydantic import ValidationError
 
@@ -43,7 +43,7 @@ def serve(
     data_dir: DataDir = None,
 ) -> None:
     """Run everything: the API and the workers."""
-    with _settings(data_dir) as settings:
+    with server_settings(data_dir) as settings:
         from pgengine_server.serve import run
 
         run(settings, host, port, workers)
@@ -56,7 +56,7 @@ def api(
     data_dir: DataDir = None,
 ) -> None:
     """Run the API alone."""
-    with _settings(data_dir) as settings:
+    with server_settings(data_dir) as settings:
         from pgengine_server.api import run
 
         run(settings, host, port)
@@ -69,16 +69,7 @@ def worker(
     data_dir: DataDir = None,
 ) -> None:
     """Run one worker alone."""
-    with _settings(data_dir) as settings:
+    with server_settings(data_dir) as settings:
         from pgengine_server.worker import run
 
         run(settings, queue, concurrency)
-
-
-@commands.command()
-def migrate(data_dir: DataDir = None) -> None:
-    """Make or upgrade the database's schema."""
-    with _settings(data_dir) as settings:
-        from pgengine_server import store
-
-        store.migrate(settings)

@@ -50,6 +50,15 @@ def mark(db: Database, connection: sa.Connection, job_id: str, *, deleted: bool 
         connection.execute(changes.delete().where(gone, changes.c.revision < oldest.scalar_subquery()))
 
 
+def drop_foreign(db: Database) -> None:
+    """A dump brings revisions from another server's future, beside which every new deletion would look the oldest."""
+    if not db.is_sqlite:
+        with db.write(durable=False) as connection:
+            upcoming = "(SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint)"
+            future = f"SELECT job_id FROM changes WHERE revision >= {upcoming} FOR UPDATE SKIP LOCKED"
+            connection.exec_driver_sql(f"DELETE FROM changes WHERE job_id IN ({future})")
+
+
 def now(db: Database) -> Moment:
     with db.read() as connection:
         if db.is_sqlite:

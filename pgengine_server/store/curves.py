@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from pgengine_server.store import jobs, levels
 from pgengine_server.store.database import Database
-from pgengine_server.store.events import NewEvent
+from pgengine_server.store.events import NewEvent, show
 from pgengine_server.store.levels import LAST_STEP
 from pgengine_server.store.tables import core
 from pgengine_server.store.tables.watching import curves, points
@@ -68,9 +68,7 @@ def add(connection: sa.Connection, job: int, steps: int, new: list[tuple[str, in
     if rows:
         connection.execute(points.insert(), rows)
         _summarise(connection, job, new)
-    times = {time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%S.%fZ}" for time in {row[2] for row in new}}
-    shown = [{"name": name, "step": step, "time": times[time], "value": value} for name, step, time, value in new]
-    return "metrics", {"steps": steps, "points": shown}
+    return "metrics", {"steps": steps, "points": show(new)}
 
 
 def _summarise(connection: sa.Connection, job: int, new: list[tuple[str, int, float, float | None]]) -> None:

@@ -8,6 +8,7 @@ import re
 import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
@@ -165,6 +166,30 @@ def trim(db: Database, deployment: int, before: float) -> None:
             _clock(db, connection, deployment, shared=False)
             these = decisions.c.id.in_([row.id for row in rows])
             connection.execute(decisions.delete().filter_by(deployment=deployment).where(these))
+
+
+def expire(db: Database, deployment: int, seconds: float) -> int:
+    """Deletes a few of the episodes that were settled longer ago than that, each whole. Returns how many decisions."""
+    with db.read() as connection:
+        before = connection.execute(sa.select(db.now(-seconds))).scalar_one().timestamp()
+        old = sa.select(*decisions.c["id", "episode", "began", "deadline"]).filter_by(deployment=deployment)
+        old = old.where(decisions.c.deadline < before)
+        rows = connection.execute(
+            old.where(decisions.c.id < _id_at(before)).order_by(decisions.c.id).limit(_PAGE)
+        ).all()
+        ids = [row.id for row in rows]
+        if episodes := {(row.episode, row.began) for row in rows if row.episode is not None}:
+            end = _id_at(max(row.deadline for row in rows))
+            rest = old.where(decisions.c.id > ids[-1], decisions.c.id < end)
+            rest = rest.where(decisions.c.episode.in_({key for key, _ in episodes}))
+            ids += [row.id for row in connection.execute(rest) if (row.episode, row.began) in episodes]
+    if ids:
+        with suppress(NotFound), db.write(durable=False) as connection:
+            _clock(db, connection, deployment, shared=False)
+            for start in range(0, len(ids), _PAGE):
+                these = decisions.c.id.in_(ids[start : start + _PAGE])
+                connection.execute(decisions.delete().filter_by(deployment=deployment).where(these))
+    return len(ids)
 
 
 def missing(decision_id: str) -> NotFound:

@@ -110,10 +110,12 @@ def whole_spec(db: Database, job: Job) -> dict[str, Any]:
     return job.spec | {"environment": environment | {"kwargs": pydantic_core.from_json(kwargs)}}
 
 
-def delete(db: Database, job_id: str) -> None:
+def delete(db: Database, job_id: str, only_if: sa.ColumnElement[bool] | None = None) -> None:
     """Remove a job with its curves and policies. A worker that is running it stops at its next write."""
     with db.write() as connection:
         number = find(connection, job_id, lock=True).number
+        if only_if is not None and not connection.scalar(sa.select(only_if).where(jobs.c.number == number)):
+            return
         retention.refuse_if_pinned(connection, checkpoints.c.job == number)
         connection.execute(jobs.delete().where(jobs.c.number == number))
         changes.mark(db, connection, job_id, deleted=True)

@@ -39,11 +39,13 @@ def upgrade() -> None:
         sa.Index("ix_changes_revision", "revision"),
         sa.Index("ix_changes_deleted_revision", "deleted", "revision"),
     )
+    metrics = sa.text("type = 'metrics'")
     op.create_table(
         "events",
         *required(job=sa.BigInteger, number=sa.BigInteger, type=sa.Text, data=sa.JSON, time=TIME),
         sa.PrimaryKeyConstraint("job", "number", name="pk_events"),
         of_job("events"),
+        sa.Index("ix_events_time", "time", sqlite_where=metrics, postgresql_where=metrics),
     )
 
 

@@ -4,6 +4,8 @@ import sqlalchemy as sa
 
 from pgengine_server.store.tables.columns import JSON, Instant, Text, metadata, of_job
 
+REPEATS_THE_CURVES = sa.text("type = 'metrics'")
+
 points = sa.Table(
     "points",
     metadata,
@@ -55,4 +57,5 @@ events = sa.Table(
     sa.Column("type", Text, nullable=False),
     sa.Column("data", JSON, nullable=False),
     sa.Column("time", Instant, nullable=False),
+    sa.Index(None, "time", sqlite_where=REPEATS_THE_CURVES, postgresql_where=REPEATS_THE_CURVES),
 )
