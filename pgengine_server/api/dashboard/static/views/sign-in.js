@@ -11,11 +11,11 @@ export function signIn(refused, then) {
   const content = [
     h("h1", {}, "Sign in"),
     muted(
-      "This server needs a key: the value of ",
+      "This server needs an API key: its ",
       h("code", {}, "PGENGINE_API_KEY"),
-      ", or one made with ",
+      ", or one from ",
       h("code", {}, "pgengine keys create"),
-      ".",
+      " with the scope read, train or admin.",
     ),
     refused && notice("bad", null, "The server refused that key."),
     field("key", { label: "API key", type: "password", required: true, autofocus: true }),
