@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
+import psutil
 
 import pgengine
 from pgengine_server import children, logs, store
@@ -35,13 +36,13 @@ class Child:
 
     def __init__(self, settings: Settings, part: str, *args: object) -> None:
         self.part, self._args, self._env = part, args, settings.as_environment()
-        self._backoff = 0.0
+        self._backoff, self._lease_seconds = 0.0, settings.lease_seconds
         self._start()
 
     def _start(self) -> None:
         # Standard output is left to the one line with the URL.
         self.process = children.start("pgengine_server.part", self.part, *self._args, env=self._env, stdout=sys.stderr)
-        self._started = time.monotonic()
+        self._started = self._awake = time.monotonic()
         self._restart_at: float | None = None
 
     def keep_running(self) -> None:
@@ -56,6 +57,11 @@ class Child:
             log.warning("The %s process %s; starting it again.", self.part, children.fate(self.process.returncode))
             self._restart_at = now + self._backoff
             self._backoff = min(2 * self._backoff + 0.5, _LONGEST_BACKOFF_SECONDS)
+        elif psutil.Process(self.process.pid).status() != psutil.STATUS_STOPPED:
+            self._awake = now
+        elif now - self._awake > self._lease_seconds:  # it may hold SQLite's one write lock
+            _say(f"The {self.part} process has been frozen for {self._lease_seconds:g} seconds.")
+            children.kill(self.process)
 
 
 def run(settings: Settings, host: str = "127.0.0.1", port: int = 8000, workers: int = 1) -> None:

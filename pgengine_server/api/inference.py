@@ -1,5 +1,6 @@
 """Answering action queries, in this process or on an inference worker."""
 
+import asyncio
 import json
 import time
 from collections.abc import Callable, Mapping
@@ -30,7 +31,7 @@ from pgengine_server.store.policy_cache import PolicyCache
 
 T = TypeVar("T")
 # Bytes of query times bytes of policy, which bounds the arithmetic. Past it, some milliseconds' worth, a thread costs
-# less than holding up every other request.
+# less than holding up every other request. It is asyncio's: Starlette's may all be waiting for a database that hangs.
 _MOST_WORK_ON_THE_LOOP = 2**30
 
 
@@ -75,29 +76,29 @@ class Inference:
         if deployment.logging:
             return await self._decide(target, deployment, deployment.logging["exploration"], body)
         if target.remembers or b'"state"' in body or (deployment.trial and b'"seed"' in body):
-            return await traffic.route(target, await run_in_threadpool(self._parse, body), self._ask)
+            return await traffic.route(target, await asyncio.to_thread(self._parse, body), self._ask)
         return await self._ask(target.pick(), body)
 
     async def _ask(self, checkpoint: Checkpoint, body: bytes) -> dict[str, Any]:
         if self.needs_worker(checkpoint):
-            await run_in_threadpool(self._parse, body)
+            await asyncio.to_thread(self._parse, body)
             result: Mapping[str, Any] = await self._workers.ask("act", checkpoint.id, body)
         else:
             policy = self._policies.peek(checkpoint.id) or await run_in_threadpool(self._policies.load, checkpoint.id)
             is_quick = len(body) * checkpoint.size <= _MOST_WORK_ON_THE_LOOP
-            result = self._answer(policy, body) if is_quick else await run_in_threadpool(self._answer, policy, body)
+            result = self._answer(policy, body) if is_quick else await asyncio.to_thread(self._answer, policy, body)
         return {**result, "policy_id": checkpoint.id}
 
     async def _decide(self, target: Target, deployment: Deployment, exploration: float, body: bytes) -> dict[str, Any]:
         async def run(work: Callable[..., T], *arguments: Any) -> T:
             is_quick = len(body) * max(arm.size for arm in target.arms) <= _MOST_WORK_ON_THE_LOOP
-            return work(*arguments) if is_quick else await run_in_threadpool(work, *arguments)
+            return work(*arguments) if is_quick else await asyncio.to_thread(work, *arguments)
 
         asked = await run(lambda: Asked(target.infos[0], self._parse(body), MOST_ROWS))
         arms: list[Matrix64] = []
         for arm in target.arms:
             if self.needs_worker(arm):
-                query = await run_in_threadpool(lambda: json.dumps(asked.as_batch()).encode())
+                query = await asyncio.to_thread(lambda: json.dumps(asked.as_batch()).encode())
                 arms.append(np.array((await self._workers.ask("act", arm.id, query))["probabilities"]))
             else:
                 policy: Policy = self._policies.peek(arm.id) or await run_in_threadpool(self._policies.load, arm.id)

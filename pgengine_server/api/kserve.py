@@ -1,5 +1,6 @@
 """The Open Inference Protocol (KServe v2) over REST. A model's name is whatever names a policy."""
 
+import asyncio
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from typing import Any, TypeVar
@@ -161,7 +162,7 @@ async def infer(policy: PolicyName, request: Request, services: UseServices) -> 
 
 
 async def _run(work: Callable[[], T], size: int) -> T:
-    return work() if size <= _MOST_ON_THE_LOOP else await run_in_threadpool(work)
+    return work() if size <= _MOST_ON_THE_LOOP else await asyncio.to_thread(work)
 
 
 async def _model(services: Services, name: str) -> tuple[Signature, list[Tensor], list[Tensor]]:

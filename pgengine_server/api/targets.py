@@ -82,4 +82,7 @@ class Targets:
         except (NotFound, Conflict):
             self._known.pop(name, None)
             raise
+        for arm in found.arms:  # answers show these ids, so a caller may turn to one while the database is away
+            if arm.id not in self._known:
+                self._known[arm.id] = Target(None, [arm])
         return found

@@ -2,6 +2,7 @@
 gets a mark in front: its episode stays with that policy, and starts afresh if that policy no longer serves.
 """
 
+import asyncio
 import base64
 import json
 import struct
@@ -9,8 +10,6 @@ import zlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any
-
-from starlette.concurrency import run_in_threadpool
 
 from pgengine.errors import InvalidInput
 from pgengine.query import Query, batch_size, mask_list, state_list
@@ -38,7 +37,7 @@ async def route(target: Target, query: Query, ask: Ask) -> dict[str, Any]:
             masks = mask_list(query)
             part["observations"] = [query.observations[row] for row in rows]
             part["action_mask"] = masks and [masks[row] for row in rows]
-        answer = await ask(arm, (await run_in_threadpool(json.dumps, part)).encode())
+        answer = await ask(arm, (await asyncio.to_thread(json.dumps, part)).encode())
         if target.remembers and batch:
             answer["state"] = [_encode(mark + _decode(text)) for text in answer.get("state", [None] * len(rows))]
         elif target.remembers:

@@ -1,5 +1,8 @@
 """Connections, transactions and the clock: all that differs between SQLite and PostgreSQL."""
 
+import math
+import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -14,19 +17,35 @@ from pgengine_server.store.errors import Unavailable
 from pgengine_server.store.tables.columns import Instant
 
 _PRAGMAS = ("busy_timeout=30000", "foreign_keys=ON", f"journal_size_limit={16 * 2**20}")
+_POSTGRES_OPTIONS = {
+    "connect_timeout": 5,
+    "fallback_application_name": "pgengine",
+    # A machine that has vanished is given up on in half a minute, where the system would take over ten.
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 4,
+}
+_END_FROZEN = sa.text(
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database()"
+    " AND usename = current_user AND application_name = current_setting('application_name')"
+    " AND state = 'active' AND wait_event = 'ClientRead'"
+    " AND query_start < clock_timestamp() - make_interval(secs => :seconds)"
+)
 
 
 class Database:
     def __init__(self, settings: Settings) -> None:
         url = _url(settings)
         self.is_sqlite = url.get_backend_name() == "sqlite"
+        self._slow_seconds, self._frozen_seconds = settings.lease_seconds / 2, max(settings.lease_seconds, 5)
+        self._troubled_at = -math.inf
         # A worker frozen inside a transaction would hold its job's row lock, and so the job, for ever.
-        frozen = f"SET idle_in_transaction_session_timeout={round(max(settings.lease_seconds, 5) * 1000)}"
+        frozen = f"SET idle_in_transaction_session_timeout={round(self._frozen_seconds * 1000)}"
         set_up = [f"PRAGMA {pragma}" for pragma in _PRAGMAS] if self.is_sqlite else [frozen]
         self.engine = sa.create_engine(
             url,
             isolation_level="AUTOCOMMIT",  # `write` opens its own transactions; a read is one statement
-            connect_args={} if self.is_sqlite else {"connect_timeout": 5, "keepalives_idle": 10},
+            connect_args={} if self.is_sqlite else _POSTGRES_OPTIONS,
             pool_pre_ping=not self.is_sqlite,
             hide_parameters=True,
         )
@@ -38,15 +57,25 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
+        began, failed = time.monotonic(), False
         try:
             with self.engine.connect() as connection:
                 yield connection
         except sa.exc.DBAPIError as error:
             if not (isinstance(error, sa.exc.OperationalError) or error.connection_invalidated):
                 raise
-            raise Unavailable("the database is unavailable") from error
+            failed = True
+            raise Unavailable(_cause(error.orig)) from error
         except sa.exc.TimeoutError as error:
             raise Unavailable("the database is overloaded") from error
+        finally:
+            if failed or time.monotonic() - began > self._slow_seconds:
+                self._troubled_at = time.monotonic()
+
+    @property
+    def steady_seconds(self) -> float:
+        """How long it is since the database last failed this process, or kept it waiting for half a lease."""
+        return time.monotonic() - self._troubled_at
 
     @contextmanager
     def write(self, *, durable: bool = True) -> Iterator[sa.Connection]:
@@ -71,6 +100,12 @@ class Database:
         """An insert that offers ON CONFLICT."""
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
 
+    def end_frozen_sessions(self) -> None:
+        """Those of ours that stopped halfway through sending a statement, which PostgreSQL does not count as idle."""
+        if not self.is_sqlite:
+            with self.read() as connection:
+                connection.execute(_END_FROZEN, {"seconds": self._frozen_seconds})
+
     def shrink(self) -> None:
         """Hand up to 4,096 free pages back to the file system. PostgreSQL vacuums by itself."""
         if self.is_sqlite:
@@ -82,6 +117,16 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+
+def _cause(error: BaseException | None) -> str:
+    """In words that hold nothing of the URL."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code == sqlite3.SQLITE_FULL or getattr(error, "sqlstate", None) == "53100":
+        return "the database's disk is full"
+    if code == sqlite3.SQLITE_IOERR:
+        return "the database's disk is full or failing"
+    return "the database is locked by another process" if code == sqlite3.SQLITE_BUSY else "the database is unavailable"
 
 
 def _url(settings: Settings) -> sa.URL:

@@ -48,10 +48,11 @@ def stage(db: Database, data: bytes, info: dict[str, Any], name: str | None, job
     """Store a dataset unseen, a chunk per transaction. Unless it is published, it is purged."""
     dataset_id = f"data_{secrets.token_hex(12)}"
     row = {"id": dataset_id, "name": name, "job_id": job_id, "size": len(data), "info": info}
-    with db.write(durable=False) as connection:
+    # Durable, or a crash of the database between two of these would leave a hole in a dataset that is then published.
+    with db.write() as connection:
         connection.execute(datasets.insert().values(**row, created_at=db.now(), purge_at=db.now(_UPLOAD_SECONDS)))
     for chunk in blobs.split(data, dataset=dataset_id):
-        with db.write(durable=False) as connection:
+        with db.write() as connection:
             connection.execute(dataset_chunks.insert(), [chunk])
     return dataset_id
 

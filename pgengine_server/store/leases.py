@@ -1,15 +1,19 @@
 """A job's life on a worker: claim, record, release, and recovery when the worker is lost.
 
-A claim raises the job's token. Every later write locks the job's row and checks the token first.
+A claim raises the job's token. Every later write locks the job's row and checks the token first. It also
+checks that the lease ends when the worker's last write said: if not, a commit was lost in a crash of the database, or
+went through unacknowledged, and going on would leave a hole or a repeat.
 """
 
 import hashlib
 import secrets
+import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from datetime import datetime
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
@@ -17,12 +21,19 @@ from pgengine_server.settings import Settings
 from pgengine_server.store import blobs, curves, datasets, feeds, retention
 from pgengine_server.store.blobs import Blob
 from pgengine_server.store.database import Database
-from pgengine_server.store.errors import Fenced
+from pgengine_server.store.errors import Fenced, Unavailable
 from pgengine_server.store.events import NewEvent
 from pgengine_server.store.jobs import Job, change, move, snapshot, whole_spec
 from pgengine_server.store.tables.columns import clean
 from pgengine_server.store.tables.core import checkpoints, chunks, jobs
 
+T = TypeVar("T")
+_Work = Callable[[sa.Connection, sa.Row[Any]], T]
+LOST = "worker_lost"
+OUTAGE = "the database was away"
+# A lost worker is hardly ever its job's doing, so it costs a tenth of an attempt, and `crashes` counts in tenths.
+_LOSSES_PER_ATTEMPT = 10
+_RETRY_SECONDS, _GRACE_SECONDS = 0.25, 5
 _IN_LINE = (jobs.c.status == "queued") & jobs.c.queued_at.is_not(None)
 Then = Literal["queue", "pause", "stand aside"]
 """What becomes of a job that is let go unfinished. One that stands aside is queued, but out of line until woken."""
@@ -73,15 +84,19 @@ class Progress:
     dataset_info: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Lease:
     """One worker's right to one job. Its methods raise Fenced once that is gone."""
 
     db: Database
     settings: Settings
     job: Job
+    worker_id: str
     token: int
     state_blob: str | None
+    expires_at: datetime
+    patient: Callable[[], bool] = lambda: False
+    """Whether to go on waiting for a database that is away or full."""
 
     def inputs(self) -> Inputs:
         """Reading them raises NotFound if the job is deleted meanwhile."""
@@ -95,40 +110,52 @@ class Lease:
 
     def record(self, progress: Progress | None = None) -> bool:
         """Renew the lease and write `progress`. Returns whether the user has asked for a pause."""
-        with self._publishing(progress, durable=bool(progress and progress.state)) as (_, row):
-            return bool(row.pause_requested)
+        durable = bool(progress and progress.state)
+        return self._publish(progress, lambda _, row: bool(row.pause_requested), durable=durable)
 
     def release(self, progress: Progress | None, reason: str | None = None, then: Then = "queue") -> Job:
         """Write the last progress, with the state, and let go: the job is done, paused, or queued for `reason`."""
         made: dict[str, Any] = {"result": progress.result} if progress and progress.result else {}
         if progress and progress.dataset:
-            job = self.job
-            made["dataset_id"] = datasets.stage(self.db, progress.dataset, progress.dataset_info, job.name, job.id)
-        with self._publishing(progress) as (connection, row):
+            dataset = progress.dataset, progress.dataset_info, self.job.name, self.job.id
+            made["dataset_id"] = self.patiently(partial(datasets.stage, self.db, *dataset))
+
+        def let_go(connection: sa.Connection, row: sa.Row[Any]) -> sa.Row[Any]:
+            if progress is None:
+                blobs.drop_unpublished(connection, row)
             if "dataset_id" in made:
                 datasets.publish(connection, made["dataset_id"])
             if made:
                 if row.state_blob:
                     blobs.drop(connection, row.state_blob)
-                return snapshot(move(self.db, connection, row, "succeeded", state_blob=None, **made))
+                return move(self.db, connection, row, "succeeded", state_blob=None, **made)
             if progress and progress.reached:
-                return snapshot(move(self.db, connection, row, "succeeded", status_reason="reached its target score"))
+                return move(self.db, connection, row, "succeeded", status_reason="reached its target score")
             if row.state_step >= row.total_steps:
-                return snapshot(move(self.db, connection, row, "succeeded"))
+                return move(self.db, connection, row, "succeeded")
             if then == "pause":
-                return snapshot(move(self.db, connection, row, "paused", status_reason=reason))
-            place = {"queued_at": None} if then == "stand aside" else {}
-            return snapshot(_requeue(self.db, connection, row, reason, **place))
+                return move(self.db, connection, row, "paused", status_reason=reason)
+            return _requeue(self.db, connection, row, reason, **{"queued_at": None} if then == "stand aside" else {})
+
+        return snapshot(self._publish(progress, let_go))
 
     def fail(self, failure: Failure, progress: Progress | None = None) -> Job:
         """Let go after a failure: the job goes back to its last checkpoint, or fails."""
-        with self._publishing(progress) as (connection, row):
-            return snapshot(_crash(self.db, self.settings, connection, row, failure))
+        return snapshot(self._publish(progress, partial(_crash, self.db, self.settings, failure=failure)))
 
     def offer(self, policy: bytes, mode: int, most_steps: int) -> None:
         """Give the job's simulators a new policy to play."""
-        with self._fenced(durable=False) as (connection, row):
-            feeds.offer(self.db, connection, row.number, policy, mode, most_steps)
+        self._fenced(lambda connection, row: feeds.offer(self.db, connection, row.number, policy, mode, most_steps))
+
+    def patiently(self, call: Callable[[], T]) -> T:
+        """Repeat a call to the store for as long as it is Unavailable and the holder is `patient`."""
+        while True:
+            try:
+                return call()
+            except Unavailable:
+                if not self.patient():
+                    raise
+            time.sleep(_RETRY_SECONDS)
 
     def _renewing(self, blob: Blob) -> Iterator[bytes]:
         for position, chunk in enumerate(blob, 1):
@@ -136,43 +163,53 @@ class Lease:
             if position % 8 == 0:
                 self.record()
 
-    @contextmanager
-    def _fenced(self, *, durable: bool) -> Iterator[tuple[sa.Connection, sa.Row[Any]]]:
+    def _fenced(self, work: _Work[T], *, durable: bool = False) -> T:
+        """Do `work` on the locked job, in one transaction."""
         mine = (jobs.c.number == self.job.number) & (jobs.c.token == self.token) & (jobs.c.status == "running")
-        with self.db.write(durable=durable) as connection:
-            renew = jobs.update().where(mine).values(lease_expires_at=self.db.now(self.settings.lease_seconds))
-            row = connection.execute(renew.returning(jobs)).first()
-            if row is None:
-                raise Fenced
-            yield connection, row
+        mine &= jobs.c.worker_id == self.worker_id  # a database that has lost a claim gives its token out again
+        renew = jobs.update().where(mine, jobs.c.lease_expires_at == self.expires_at).returning(jobs)
 
-    @contextmanager
-    def _publishing(
-        self, progress: Progress | None, *, durable: bool = True
-    ) -> Iterator[tuple[sa.Connection, sa.Row[Any]]]:
-        """The transaction that makes `progress` visible. Large blobs go ahead of it, a chunk per transaction."""
+        def attempt() -> tuple[T, datetime] | None:
+            with self.db.write(durable=durable) as connection:
+                until = self.db.now(self.settings.lease_seconds)
+                if row := connection.execute(renew.values(lease_expires_at=until)).first():
+                    return work(connection, row), row.lease_expires_at
+                if row := connection.execute(jobs.select().where(mine).with_for_update(key_share=True)).first():
+                    blobs.drop_unpublished(connection, row)
+                    _requeue(self.db, connection, row, OUTAGE, queued_at=row.queued_at)
+                return None
+
+        if (done := self.patiently(attempt)) is None:
+            raise Fenced
+        result, self.expires_at = done
+        return result
+
+    def _publish(self, progress: Progress | None, then: _Work[T], *, durable: bool = True) -> T:
+        """Make `progress` visible and do `then`, at once. Large blobs go ahead, a chunk per transaction."""
         if progress is None:
-            with self._fenced(durable=durable) as held:
-                yield held
-            return
+            return self._fenced(then, durable=durable)
         saved = {self._checkpoint_id(checkpoint): checkpoint for checkpoint in progress.checkpoints}
         state_blob = f"state_{secrets.token_hex(12)}"
         files = {blob: checkpoint.policy for blob, checkpoint in saved.items()} | {state_blob: progress.state or ()}
-        insert = self.db.insert(chunks).on_conflict_do_nothing()  # a rerun makes the same policies again
         pending: list[dict[str, Any]] = []
         sizes = Counter[str]()
+
+        def upload(connection: sa.Connection, _: sa.Row[Any]) -> None:
+            if pending:  # a rerun makes the same policies again
+                connection.execute(self.db.insert(chunks).on_conflict_do_nothing(), pending)
+
+        def publish(connection: sa.Connection, row: sa.Row[Any]) -> T:
+            upload(connection, row)
+            return then(connection, self._write(connection, row, progress, saved, sizes, state_blob))
+
         for blob, pieces in files.items():
             for position, data in enumerate(pieces):
                 pending.append({"job": self.job.number, "blob": blob, "position": position, "data": data})
                 sizes[blob] += len(data)
                 if sum(len(chunk["data"]) for chunk in pending) >= blobs.CHUNK_BYTES:
-                    with self._fenced(durable=False) as (connection, _):
-                        connection.execute(insert, pending)
-                    pending = []
-        with self._fenced(durable=durable) as (connection, row):
-            if pending:
-                connection.execute(insert, pending)
-            yield connection, self._write(connection, row, progress, saved, sizes, state_blob)
+                    self._fenced(upload)
+                    pending.clear()
+        return self._fenced(publish, durable=durable)
 
     def _checkpoint_id(self, checkpoint: NewCheckpoint) -> str:
         """From the content, so that a reproducible rerun gives the ids that clients have already seen."""
@@ -236,7 +273,7 @@ def claim(db: Database, settings: Settings, worker_id: str) -> Lease | None:
         if row.steps > row.state_step:
             row = _rewind(db, connection, row)
         row = change(db, connection, row, status_reason=None)
-        return Lease(db, settings, snapshot(row), row.token, row.state_blob)
+        return Lease(db, settings, snapshot(row), worker_id, row.token, row.state_blob, row.lease_expires_at)
 
 
 def waiting(db: Database, seconds: float, most: int = 1) -> list[str]:
@@ -253,7 +290,11 @@ def recover(db: Database, settings: Settings, dead_workers: Sequence[str] = ()) 
     with db.read() as connection:
         if connection.execute(query).first() is None:
             return []
-    failure = Failure("worker_lost", "the worker stopped or lost its connection")
+    # No worker could renew its lease while the database was away, so give them time to.
+    if not dead_workers and db.steady_seconds < min(settings.lease_seconds, _GRACE_SECONDS):
+        return []
+    db.end_frozen_sessions()
+    failure = Failure(LOST, "the worker stopped or lost its connection")
     with db.write() as connection:
         rows = connection.execute(query.with_for_update(skip_locked=True, key_share=True)).all()
         return [snapshot(_crash(db, settings, connection, row, failure)) for row in rows]
@@ -271,11 +312,12 @@ def _crash(
     db: Database, settings: Settings, connection: sa.Connection, row: sa.Row[Any], failure: Failure
 ) -> sa.Row[Any]:
     blobs.drop_unpublished(connection, row)
-    crashes, cause = row.crashes + 1, clean(failure.message)
-    if failure.retry and crashes < settings.max_attempts:
+    cost = 1 if failure.code == LOST else _LOSSES_PER_ATTEMPT
+    crashes, cause = row.crashes + cost, clean(failure.message)
+    if failure.retry and crashes < settings.max_attempts * _LOSSES_PER_ATTEMPT:
         # The job did not give up its turn, so it keeps its place in the queue.
         return _requeue(db, connection, row, f"retrying: {cause}", crashes=crashes, queued_at=row.queued_at)
-    message = f"{cause} (attempts: {crashes})" if failure.retry else cause
+    message = f"{cause} (attempts: {crashes // cost})" if failure.retry else cause
     error = {"code": failure.code, "message": message, "step": row.steps if failure.step is None else failure.step}
     return move(db, connection, row, "failed", error=error)
 

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from pgengine.errors import InvalidInput, Problem
 from pgengine_server.store.database import Database
-from pgengine_server.store.errors import NotFound
+from pgengine_server.store.errors import NotFound, Unavailable
 from pgengine_server.store.tables.core import queries
 
 Operation = Literal["act", "generate", "play", "export"]
@@ -53,6 +53,8 @@ def unpack(reply: bytes) -> dict[str, Any]:
             raise InvalidInput(*(Problem(**problem) for problem in problems))
         case {"missing": message}:
             raise NotFound(message)
+        case {"unavailable": message}:
+            raise Unavailable(message)
     raise RuntimeError("the inference worker failed to answer; its log has the cause")
 
 
@@ -71,6 +73,8 @@ def answer(db: Database, query_id: str, respond: Callable[[Request], Mapping[str
         reply["problems"] = error.problems
     except NotFound as error:
         reply["missing"] = str(error)
+    except Unavailable as error:
+        reply["unavailable"] = str(error)
     finally:
         with db.write(durable=False) as connection:
             connection.execute(queries.update().where(waiting).values(request=None, reply=orjson.dumps(reply)))

@@ -3,18 +3,20 @@
 import threading
 import time
 
-from pgengine_server.store import leases
+from pgengine_server.store import Unavailable, leases
 from pgengine_server.store.jobs import Job
 from pgengine_server.store.leases import Failure, Lease, NewCheckpoint, Progress, Then
 from pgengine_server.worker.feeder import Feeder
 from pgengine_server.worker.messages import Message
-from pgengine_server.worker.trainer_process import Crashed, TrainerProcess
+from pgengine_server.worker.trainer_process import Crashed, TrainerProcess, hung
 
 _POLL_SECONDS = 0.25
 _SAVING_SHARE = 0.02
 """Spaces out the saves of a large state, so that they take about this much of the time."""
 _SHUTDOWN_SECONDS = 20
 """How long a shutdown waits for a safe point before it falls back on the last checkpoint."""
+_OVERTIME_SECONDS = 60
+"""How long past the end of its task a turn waits for the database."""
 _SHUTDOWN = "its worker was shut down"
 
 
@@ -22,7 +24,10 @@ class Supervisor:
     def __init__(self, lease: Lease, trainer: TrainerProcess, stopping: threading.Event, deadline: float) -> None:
         self._lease, self._trainer, self._stopping, self._deadline = lease, trainer, stopping, deadline
         self._settings = lease.settings
-        self._renewed = self._began = self._active = self._undisturbed = time.monotonic()
+        self._renewed = self._began = self._undisturbed = time.monotonic()
+        self._stuck_seconds = 0.0
+        """Counts only the time spent listening: neither a frozen worker nor a slow database is the job's fault."""
+        lease.patient = lambda: not self._out_of_time() and time.monotonic() < deadline + _OVERTIME_SECONDS
         self._save_due = float("inf")
         self._ticks = -1
         self._pause = False
@@ -45,12 +50,14 @@ class Supervisor:
                 self._steer()
             return job
         except Crashed as crash:
-            return self._fail(Failure("trainer_crashed", str(crash)))
+            return self._fail(crash.failure)
+        except Unavailable:
+            return self._lease.release(None, leases.OUTAGE)
 
     def _begin(self) -> None:
         began, (spec, files) = time.monotonic(), self._lease.inputs()
         self._trainer.train(files, kind=self._lease.job.kind, spec=spec)
-        self._began = self._active = time.monotonic()
+        self._began = time.monotonic()
         self._plan_save(self._began - began)
 
     def _plan_save(self, seconds: float) -> None:
@@ -58,15 +65,16 @@ class Supervisor:
         self._save_due = time.monotonic() + max(self._settings.checkpoint_seconds, seconds / _SAVING_SHARE)
 
     def _listen(self) -> Job | None:
-        message = self._trainer.receive(self._feeder.patience(_POLL_SECONDS))
+        began, message = time.monotonic(), self._trainer.receive(self._feeder.patience(_POLL_SECONDS))
+        self._stuck_seconds += min(time.monotonic() - began, 2 * _POLL_SECONDS)
         if message is None:
-            self._feeder.feed()
+            self._lease.patiently(self._feeder.feed)
         elif message.type == "report":
             return self._record(message)
         elif message.type != "ticks":
             self._feeder.hear(message)
         elif message.fields["ticks"] != self._ticks:
-            self._ticks, self._active = message.fields["ticks"], time.monotonic()
+            self._ticks, self._stuck_seconds = message.fields["ticks"], 0
         return None
 
     def _record(self, report: Message) -> Job | None:
@@ -78,25 +86,29 @@ class Supervisor:
         if report.fields["last"]:
             return self._lease.release(progress, self._stop_reason, self._then)
         self._pause = self._lease.record(progress)
-        self._renewed = self._active = time.monotonic()
+        self._renewed, self._stuck_seconds = time.monotonic(), 0
         if progress and progress.state:
-            self._plan_save(self._active - began)
+            self._plan_save(self._renewed - began)
         return None
 
     def _watch(self) -> Job | None:
         """End the turn of a trainer that will not end it itself."""
-        now, hang_seconds = time.monotonic(), self._settings.hang_seconds
-        if now - self._active > hang_seconds:
-            return self._fail(Failure("hung", f"the trainer took no step for {hang_seconds:g} seconds"))
-        # Twice the limit, because a save copies the state.
-        if (growth := self._trainer.growth()) > 2 * self._settings.max_job_memory_bytes:
-            return self._fail(Failure("out_of_memory", f"the trainer grew by {growth // 2**20} MiB"))
-        if not self._stopping.is_set():
-            self._undisturbed = now
-        elif now - self._undisturbed > _SHUTDOWN_SECONDS:
+        if self._stuck_seconds > self._settings.hang_seconds:
+            return self._fail(hung(self._settings))
+        if self._out_of_time():
             self._trainer.spoil()
             return self._lease.release(None, _SHUTDOWN)
         return None
+
+    def _out_of_time(self) -> bool:
+        """Whether a shutdown has waited long enough."""
+        if not self._stopping.is_set():
+            self._undisturbed = time.monotonic()
+        return time.monotonic() - self._undisturbed > _SHUTDOWN_SECONDS
+
+    def _others_wait(self) -> bool:
+        """A job that an idle worker could take does not wait for a second."""
+        return bool(self._lease.patiently(lambda: leases.waiting(self._lease.db, seconds=1)))
 
     def _renew(self) -> None:
         """Reports renew the lease too; this is for slow iterations."""
@@ -114,12 +126,11 @@ class Supervisor:
             self._stop_reason = "going on from a checkpoint"
         elif (starved := self._feeder.starved) > 1 and now - self._looked > 1:
             self._looked = now
-            if leases.waiting(self._lease.db, seconds=1):
+            if self._others_wait():
                 self._stop_reason, self._then = "waiting for its simulators", "stand aside"
         elif now > self._save_due and now - starved > self._saved_at:
             self._save_due, self._saved_at = float("inf"), now
-            # A job that an idle worker could take does not wait for a second.
-            if now - self._began > self._settings.turn_seconds and leases.waiting(self._lease.db, seconds=1):
+            if now - self._began > self._settings.turn_seconds and self._others_wait():
                 self._stop_reason = "gave way to a waiting job"
             else:
                 self._trainer.ask("save")

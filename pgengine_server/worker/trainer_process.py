@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import multiprocessing
+import socket
+import struct
 import subprocess
 import sys
 import time
@@ -14,7 +16,9 @@ import psutil
 
 from pgengine_server import children
 from pgengine_server.settings import Settings
+from pgengine_server.store.leases import LOST, Failure
 from pgengine_server.worker import messages
+from pgengine_server.worker.memory_guard import MemoryGuard, resident, volunteer
 from pgengine_server.worker.messages import Message, Pieces
 
 _MOST_GROWTH_BYTES = 512 * 2**20  # above what importing torch adds
@@ -24,6 +28,13 @@ _DROP_SECONDS = 2
 class Crashed(Exception):
     """The trainer process has ended."""
 
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+def hung(settings: Settings) -> Failure:
+    return Failure("hung", f"the trainer took no step for {settings.hang_seconds:g} seconds")
+
 
 class TrainerProcess:
     def __init__(self, settings: Settings) -> None:
@@ -32,6 +43,11 @@ class TrainerProcess:
 
     def _start(self) -> None:
         self._connection, theirs = multiprocessing.Pipe()
+        # Or a process that freezes in the middle of a message would hold its supervisor for ever.
+        patience = struct.pack("ll", *divmod(round(self._settings.hang_seconds * 10**6), 10**6))
+        with socket.fromfd(self._connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as ours:
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                ours.setsockopt(socket.SOL_SOCKET, option, patience)
         with theirs:
             # Messages have a socket of their own, so an environment may print what it likes.
             descriptor = theirs.fileno()
@@ -42,6 +58,9 @@ class TrainerProcess:
                 pass_fds=[descriptor],
                 stdout=sys.stderr,
             )
+        self._process = psutil.Process(self._child.pid)
+        volunteer(self._process)
+        self._guard: MemoryGuard | None = None
         self.ready = False
         self._busy = False
         self._baseline = 0
@@ -50,6 +69,8 @@ class TrainerProcess:
 
     def train(self, files: Mapping[str, Pieces], **job: Any) -> None:
         self._busy = True
+        # Twice the limit, because a save copies the state.
+        self._guard = MemoryGuard(self._process, 2 * self._settings.max_job_memory_bytes)
         self.send("train", list(files.values()), files=list(files), **job)
 
     def send(self, type_: str, blobs: Sequence[Pieces], **fields: Any) -> None:
@@ -71,18 +92,11 @@ class TrainerProcess:
                 return None
             message = messages.receive(self._connection)
         if message.type == "ready":
-            self.ready, self._baseline = True, self.growth()
+            self.ready, self._baseline = True, resident(self._process)
         elif message.fields.get("last"):
             self._busy = False
         self._unread = [self._watched(blob) for blob in message.blobs]
         return message._replace(blobs=self._unread)
-
-    def growth(self) -> int:
-        """Bytes of memory that the process has taken since it became ready."""
-        try:
-            return psutil.Process(self._child.pid).memory_info().rss - self._baseline
-        except psutil.Error:
-            return 0
 
     def spoil(self) -> None:
         """Have `reset` replace the process."""
@@ -102,7 +116,9 @@ class TrainerProcess:
             with contextlib.suppress(Crashed):
                 while self._busy and time.monotonic() < deadline:
                     self.receive(0.1)
-        if self._busy or self._spoilt or (self.ready and self.growth() > _MOST_GROWTH_BYTES):
+        if self._guard:
+            self._guard.stop()
+        if self._busy or self._spoilt or (self.ready and resident(self._process) > self._baseline + _MOST_GROWTH_BYTES):
             self.close()
             if restart:
                 self._start()
@@ -120,9 +136,18 @@ class TrainerProcess:
     def _watching(self) -> Iterator[None]:
         try:
             yield
-        except (EOFError, OSError):
+        except (EOFError, OSError) as error:
             self.spoil()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._child.wait(1)  # for its own exit status
             self.close()
-            raise Crashed(f"the trainer process {children.fate(self._child.returncode)}") from None
+            raise Crashed(self._cause(error)) from None
+
+    def _cause(self, error: Exception) -> Failure:
+        if self._guard and self._guard.killed_at:
+            return Failure("out_of_memory", f"the trainer grew by {self._guard.killed_at // 2**20} MiB")
+        if isinstance(error, BlockingIOError):
+            return hung(self._settings)
+        # One that never became ready has not seen the job.
+        code = "trainer_crashed" if self.ready else LOST
+        return Failure(code, f"the trainer process {children.fate(self._child.returncode)}")

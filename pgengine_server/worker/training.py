@@ -60,6 +60,7 @@ class Training:
                     return
         except Unavailable as error:
             log.warning("%s; a job in hand will be recovered when its lease expires", error)
+            return  # the sweep wakes a worker once the database is back
         finally:
             self._idle.put(trainer)
         self._wakeups.training()

@@ -11,7 +11,13 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.envs.registration import EnvSpec
 
 _IN_SERVER = __name__ in os.environ.get("PGENGINE_ENV_MODULES", "")
-_hoard = []
+
+
+def _eat():
+    """As fast as the machine can, in one call that lets no other thread run."""
+    hoard = b"x" * 2**31
+    time.sleep(1000)
+    return hoard
 
 
 class Faulty(gymnasium.Env):
@@ -46,8 +52,15 @@ class Faulty(gymnasium.Env):
             case "Hanging":
                 time.sleep(1000)
             case "Greedy":
-                _hoard.append(b"x" * 2**24)
-                time.sleep(0.02)
+                _eat()
+            case "Breeding":
+                if os.fork() == 0:
+                    time.sleep(1.5)
+                    _eat()
+                os.wait()
+            case "Stammering":
+                os.write(int(sys.argv[1]), b"\0\0\1\0half of a message to the supervisor")
+                os.kill(os.getpid(), signal.SIGSTOP)
             case "Diverging":
                 return self.observe(), float("nan"), False, False, {}
         return self.observe(), float(action), False, False, {}
@@ -56,15 +69,22 @@ class Faulty(gymnasium.Env):
 class Paced(CartPoleEnv):
     """Slow in a server only, so that repeating its run in the test takes next to no time."""
 
+    def __init__(self, seconds=0.0005):
+        super().__init__()
+        self.seconds = seconds
+
     def step(self, action):
         if _IN_SERVER:
-            time.sleep(0.0005)
+            time.sleep(self.seconds)
         return super().step(action)
 
 
-REGISTRY = {"Paced-v0": EnvSpec("Paced-v0", Paced, max_episode_steps=20)} | {
+REGISTRY = {
+    "Paced-v0": EnvSpec("Paced-v0", Paced, max_episode_steps=20),
+    "Leisurely-v0": EnvSpec("Leisurely-v0", Paced, max_episode_steps=20, kwargs={"seconds": 0.004}),
+} | {
     f"{fault}-v0": EnvSpec(f"{fault}-v0", Faulty, max_episode_steps=4, kwargs={"fault": fault})
-    for fault in ("Noisy", "Slow", "Raising", "Crashing", "Hanging", "Greedy", "Diverging")
+    for fault in ("Noisy", "Slow", "Raising", "Crashing", "Hanging", "Stammering", "Greedy", "Breeding", "Diverging")
 }
 if _IN_SERVER:  # in the test process, other tests walk the registry
     gymnasium.registry.update(REGISTRY)

@@ -23,10 +23,9 @@ def spec(environment="CartPole-v1", total_steps=2048, **fields):
     return resolve(request, describe(request.environment), 2**33)
 
 
-def endless(*, compiled=False):
-    """A job that runs until the test stops it, however fast the machine is. Needs MODULES unless `compiled`."""
-    environment, every = ("CartPole-v1", 8192) if compiled else ("Paced-v0", 256)
-    return spec(environment, 10**12, eval_freq=every, log_freq=every // 4)
+def endless(environment="Paced-v0"):
+    """A job that runs until the test stops it, however fast the machine is. Needs MODULES."""
+    return spec(environment, 10**12, eval_freq=256, log_freq=64)
 
 
 def outcome(site, job_id):

@@ -158,13 +158,18 @@ def test_a_crash_rewinds_to_the_saved_state_and_old_ids_still_serve(db):
 
 
 def test_crashes_are_counted_since_the_last_saved_state(db):
-    started(db)
-    assert lose_worker(db, max_attempts=2).status == "queued"
-    claim(db).record(progress(10, state=b"state"))
-    assert lose_worker(db, max_attempts=2).status == "queued"
-    claim(db).record(progress(20))
-    job = lose_worker(db, max_attempts=2)
-    assert (job.status, job.error["code"], job.error["step"]) == ("failed", "worker_lost", 20)
+    crash = Failure("trainer_crashed", "killed")
+    assert started(db, max_attempts=2).fail(crash).status == "queued"
+    assert claim(db, max_attempts=2).fail(crash, progress(10, state=b"state")).status == "queued"
+    job = claim(db, max_attempts=2).fail(crash, progress(20))
+    assert (job.status, job.error) == ("failed", {"code": crash.code, "message": "killed (attempts: 2)", "step": 20})
+
+
+def test_a_lost_worker_costs_a_tenth_of_an_attempt(db):
+    jobs.create(db, SPEC)
+    turns = [claim(db) and lose_worker(db, max_attempts=2) for _ in range(20)]
+    assert [job.status for job in turns] == ["queued"] * 19 + ["failed"]
+    assert turns[-1].error["code"] == "worker_lost"
 
 
 def test_large_states_survive_and_only_the_newest_is_kept(db):

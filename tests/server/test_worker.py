@@ -1,36 +1,24 @@
-"""Real Celery workers in each set-up, driven through the store."""
+"""Real Celery workers, driven through the store. tests/faults/ has them in each set-up, and kills them."""
 
-import signal
 import time
 
 import pytest
 import redis
-import sqlalchemy as sa
 
-from pgengine_server.store import NotFound, checkpoints, jobs, tables, wakeups
+from pgengine_server.store import NotFound, checkpoints, jobs, wakeups
 from pgengine_server.store.policy_cache import PolicyCache
-from tests.server.harness import SETUPS, deployment, running, wait_for
+from tests.server.harness import deployment, wait_for
 from tests.server.runs import MODULES, endless, history, outcome, spec, statuses, undisturbed
 
 QUICK = {"checkpoint_seconds": 0.2, "turn_seconds": 0.2, **MODULES}
 
 
-@pytest.fixture(scope="module", params=SETUPS)
-def shared(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
     """One worker with one trainer. Each test leaves it idle."""
-    with deployment(request.param, tmp_path_factory.mktemp("worker"), **QUICK) as site:
+    with deployment("embedded", tmp_path_factory.mktemp("worker"), **QUICK) as site:
         site.worker()
         yield site
-
-
-def saved_step(site, job_id):
-    with site.db.read() as connection:
-        return connection.scalar(sa.select(tables.jobs.c.state_step).where(tables.jobs.c.id == job_id))
-
-
-def past_its_checkpoint(site, job_id):
-    """Wait until the job has a saved state, and has published a policy since."""
-    return site.job(job_id, lambda job: 0 < saved_step(site, job_id) < job.steps - job.spec["eval_freq"])
 
 
 def paused(site, job_id):
@@ -62,15 +50,6 @@ def test_the_policy_cache_keeps_the_most_recent_that_fit(shared):
         assert [cache.load(each.id).info.step for each in saved] == [each.step for each in saved]
         assert cache.peek(saved[0].id) is None
         assert cache.peek(saved[-1].id) is cache.load(saved[-1].id)
-
-
-def test_doubled_messages_run_a_job_once(shared):
-    job_id = shared.submit(spec())
-    for _ in range(5):
-        assert shared.wakeups.training()
-    shared.finished(job_id)
-    shared.finished(shared.submit(spec()))
-    assert statuses(shared, job_id) == ["queued", "running", "succeeded"]
 
 
 def test_a_job_whose_message_was_lost_runs(shared):
@@ -109,47 +88,6 @@ def test_ending_a_running_job_frees_its_warm_trainer(shared, end):
     else:
         with pytest.raises(NotFound):
             checkpoints.file(shared.db, policy_id)
-
-
-def test_a_killed_worker_changes_nothing_and_a_stopped_one_loses_nothing(site):
-    worker = site.worker(checkpoint_seconds=0.7)
-    job_id = site.submit(endless(compiled=True))
-    past_its_checkpoint(site, job_id)
-    trainers = worker.descendants()
-    worker.stop(signal.SIGKILL)
-    wait_for(lambda: not any(map(running, trainers)))
-    before, restored = site.job(job_id), saved_step(site, job_id)
-    seen = checkpoints.page(site.db, job_id).checkpoints
-
-    worker = site.worker(checkpoint_seconds=1000)
-    site.job(job_id, lambda job: job.steps > before.steps)
-    trainers = worker.descendants()
-    assert worker.stop() == 0
-    assert not any(map(running, trainers))
-
-    job = site.job(job_id)
-    assert (job.status, saved_step(site, job_id)) == ("queued", job.steps)
-    assert history(site, job_id, "rewind") == [{"step": restored}] * (before.steps > restored)
-    assert outcome(site, job_id) == undisturbed(job)
-    assert checkpoints.page(site.db, job_id).checkpoints[: len(seen)] == seen
-
-
-def test_a_frozen_worker_is_fenced_off(database):
-    site = database
-    frozen = site.worker(lease_seconds=1.5, **MODULES)
-    job_id = site.submit(endless())
-    site.job(job_id, lambda job: job.policy_id)
-    site.worker(**MODULES)
-    with site.db.write() as connection:  # not in mid-write, where it would block all of SQLite
-        jobs.find(connection, job_id, lock=True)
-        frozen.send_signal(signal.SIGSTOP)
-    wait_for(lambda: history(site, job_id, "rewind"))
-    frozen.send_signal(signal.SIGCONT)
-    # If it froze waiting for that lock, PostgreSQL has ended its session.
-    wait_for(lambda: "given to another worker" in frozen.output or "database is unavailable" in frozen.output)
-    site.job(job_id, lambda job: job.policy_id)
-    job = paused(site, job_id)
-    assert outcome(site, job_id) == undisturbed(job)
 
 
 def test_a_task_that_outlives_the_visibility_timeout_runs_once(tmp_path):

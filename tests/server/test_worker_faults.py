@@ -4,14 +4,14 @@ import orjson
 import pytest
 
 from pgengine.policy import Policy
-from pgengine_server.store import checkpoints, jobs
+from pgengine_server.store import checkpoints, jobs, leases
 from tests.server.harness import deployment, running, wait_for
-from tests.server.runs import MODULES, spec, statuses
+from tests.server.runs import MODULES, endless, history, outcome, spec, statuses, undisturbed
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    limits = {"hang_seconds": 2, "max_attempts": 2, "max_job_memory_bytes": 2**26, "checkpoint_seconds": 1000}
+    limits = {"hang_seconds": 2, "max_attempts": 1, "max_job_memory_bytes": 2**26, "checkpoint_seconds": 1000}
     with deployment("embedded", tmp_path_factory.mktemp("faults"), **MODULES, **limits) as site:
         site.worker()
         yield site
@@ -27,15 +27,17 @@ def run(site, fault, total_steps=512):
         ("Raising", "exception", "RuntimeError: the simulator said"),
         ("Crashing", "trainer_crashed", "killed by signal 9"),
         ("Hanging", "hung", "no step for 2 seconds"),
+        ("Stammering", "hung", "no step for 2 seconds"),
         ("Greedy", "out_of_memory", "the trainer grew by"),
+        ("Breeding", "out_of_memory", "the trainer grew by"),
     ],
 )
-def test_a_fault_is_retried_and_then_fails_the_job(site, fault, code, cause):
+def test_a_fault_fails_the_job_with_its_cause(site, fault, code, cause):
     job = run(site, fault)
     assert (job.status, job.error["code"]) == ("failed", code)
     assert cause in job.error["message"]
     assert orjson.dumps(job.error)
-    assert statuses(site, job.id) == ["queued", "running", "queued", "running", "failed"]
+    assert statuses(site, job.id) == ["queued", "running", "failed"]
 
 
 def test_a_diverged_job_fails_at_once_and_keeps_its_checkpoints(site):
@@ -70,3 +72,20 @@ def test_a_trainer_that_died_idle_costs_no_attempt(site):
     wait_for(lambda: not running(trainer) and (not trainer.is_running() or trainer.num_threads() == 1))
     job = site.finished(site.submit(spec()))
     assert statuses(site, job.id) == ["queued", "running", "succeeded"]
+
+
+def test_a_fault_is_retried_and_harms_no_other_job_and_sigterm_loses_no_step(embedded):
+    site = embedded
+    worker = site.worker(concurrency=2, max_attempts=2, checkpoint_seconds=1000, **MODULES)
+    bystander = site.submit(endless("Leisurely-v0"))
+    site.job(bystander, lambda job: job.policy_id)
+    assert statuses(site, run(site, "Crashing").id) == ["queued", "running", "queued", "running", "failed"]
+
+    seen, trainers = site.job(bystander), worker.descendants()
+    assert worker.stop() == 0
+    assert not any(map(running, trainers))
+    assert statuses(site, bystander) == ["queued", "running", "queued"]
+    job = leases.claim(site.db, site.settings, "next").job
+    assert job.steps >= seen.steps > 0
+    assert not history(site, bystander, "rewind")
+    assert outcome(site, bystander) == undisturbed(job)
