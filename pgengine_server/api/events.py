@@ -16,7 +16,8 @@ from pgengine_server.store import events, jobs
 from pgengine_server.store.changes import Moment
 
 router = APIRouter(tags=["jobs"])
-_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}}
+_EVENT = {"type": "object", "properties": {field: {"type": "string"} for field in ("id", "event", "data")}}
+_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {"itemSchema": _EVENT}}}}
 
 
 @router.get("/v1/events", response_class=StreamingResponse, responses=_STREAM)

@@ -83,7 +83,7 @@ def get_job_environment(job_id: str, services: UseServices) -> Environment | Non
     return environment_of(services.db, job_id)
 
 
-@router.delete("/v1/jobs/{job_id}", status_code=204, responses=documented(404))
+@router.delete("/v1/jobs/{job_id}", status_code=204, responses=documented(404, 409))
 async def delete_job(job_id: str, services: UseServices) -> None:
     """Stop the job if it runs, and delete it with its curves and checkpoints."""
     await run_in_threadpool(jobs.delete, services.db, job_id)
