@@ -16,10 +16,10 @@ from pgengine_client import Client
 MODEL, CLASSIFIER = "distilbert/distilgpt2", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--steps", type=int, default=40_000, help="tokens to train on")
+parser.add_argument("--steps", type=int, default=24_000, help="tokens to train on")
 parser.add_argument("--episodes", type=int, default=90, help="held-out texts per evaluation")
 parser.add_argument("--algorithm", default="rloo")
-parser.add_argument("--set", type=json.loads, default={}, help="hyperparameters, as JSON")
+parser.add_argument("--set", type=json.loads, default={"learning_rate": 3e-5}, help="hyperparameters, as JSON")
 options = parser.parse_args()
 reward = {"type": "classifier", "model": CLASSIFIER, "label": "POSITIVE", "with_prompt": True}
 

@@ -1,7 +1,8 @@
 """Maximum likelihood, then self-critical training, with the built-in language model. About a minute; no download.
 
-The task is to describe a restaurant from its record. The references are made up by this script, and most of them
-leave the details out. So the likeliest text is a short one, but a full one has the higher chrF on average.
+The task is to describe a restaurant from its record. The references are made up by this script, and give the
+details in either order or not at all. So the likeliest text is the short one, but a full one has the higher
+chrF on average.
 """
 
 import itertools
@@ -20,7 +21,8 @@ PRICES = ["low", "fair", "high"]
 luck, rows = random.Random(0), []
 for name, food, area, price in itertools.product(NAMES, FOODS, AREAS, PRICES):
     for _ in range(3):
-        details = f" near the {area} at {price} prices" if luck.random() < 0.4 else ""
+        where, cost = f" near the {area}", f" at {price} prices"
+        (details,) = luck.choices(["", where + cost, cost + where], [0.4, 0.3, 0.3])
         rows.append({"prompt": f"{name}, {food}, {area}, {price}", "reference": f"{name} serves {food} food{details}."})
 
 with tempfile.TemporaryDirectory() as folder:

@@ -9,4 +9,6 @@ environment:
       model: distilbert/distilbert-base-uncased-finetuned-sst-2-english
       label: POSITIVE
       with_prompt: true
-total_steps: 30000
+hyperparameters:
+  learning_rate: 3e-5
+total_steps: 24000
