@@ -1,37 +1,33 @@
-"""The manual's requests and library examples work, and its links lead somewhere."""
+"""The manual agrees with the settings, and its links lead somewhere. tests/client/test_manual.py runs its examples."""
 
-import json
 import re
 from pathlib import Path
 
 import pytest
+from pydantic import TypeAdapter
 
-import pgengine
+from pgengine_server.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+def test_the_table_of_settings_has_each_setting_with_its_default():
+    section = (ROOT / "docs/operations.md").read_text().partition("\n## Settings\n")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| `([A-Z_]+)` \| (.*?) \|", section, re.MULTILINE)
+    assert sorted(name.lower() for name, _ in rows) == sorted(Settings.model_fields)
+    for name, shown in rows:
+        field = Settings.model_fields[name.lower()]
+        if field.default in (None, ()):
+            assert shown in ("none", "embedded"), name
+        else:
+            assert TypeAdapter(field.annotation).validate_python(re.sub("[`,]", "", shown)) == field.default, name
 
 
-@pytest.mark.parametrize("text", blocks("docs/textbook.md", "json"), ids=lambda text: re.search(r"/(\w+)", text)[1])
-def test_a_textbook_request_runs(text):
-    request = json.loads(text)
-    if request.pop("kind", "train") == "train":
-        assert pgengine.train(**request | {"total_steps": 500}, seed=0).evaluation.episodes == 20
-    else:
-        assert pgengine.analyze(**request, estimates=2, critic_batches=2).reference.exact
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
-def test_the_library_examples_run_and_save_a_policy(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for code in blocks(page, "python"):
-        exec(code, {})
-    (saved,) = tmp_path.glob("*.safetensors")
-    assert pgengine.load(saved).info.step > 0
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_names_only_variables_that_are_read(page):
+    known = {name.upper() for name in Settings.model_fields} | {"URL", "BIND", "PORT", "EXTRAS"}
+    assert set(re.findall(r"PGENGINE_(?!TEST_)([A-Z_]+)", page.read_text())) <= known
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

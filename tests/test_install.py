@@ -63,6 +63,10 @@ def test_an_install_runs_the_main_job_beside_the_users_own_packages(origin, sour
     options = ("--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed")
     call(prefix / "bin/python", "-m", "pip", "install", *options, requirement)
     assert {path.name for path in packages.iterdir() if not path.suffix} == PACKAGES
+    # With the dashboard's files and the migrations, which no import would miss.
+    committed = call("git", "ls-files", *PACKAGES, cwd=source).splitlines()
+    assert [name for name in committed if not (packages / name).exists()] == []
+    assert {"index.html", "0001_jobs.py"} < {Path(name).name for name in committed}
 
     for name in ("api", "worker", "store", "cli"):
         (project / name).mkdir(parents=True)

@@ -11,11 +11,12 @@ from pgengine.search import RUNGS
 from pgengine_server import logs
 from pgengine_server.advancing import advance
 from pgengine_server.settings import Settings
-from pgengine_server.store import Database, Unavailable, datasets, experiments, jobs, leases
+from pgengine_server.store import Database, Unavailable, experiments, jobs, leases
 from pgengine_server.store.errors import Fenced, NotFound
 from pgengine_server.store.jobs import Job
 from pgengine_server.store.wakeups import Wakeups
 from pgengine_server.worker.courier import Courier
+from pgengine_server.worker.housekeeper import Housekeeper
 from pgengine_server.worker.step_counter import StepCounter
 from pgengine_server.worker.supervisor import Supervisor
 from pgengine_server.worker.trainer_process import TrainerProcess
@@ -39,6 +40,7 @@ class Training:
         self._woken_for: list[str] = []
         self._backoff = self._next_wake = 0.0
         self._courier, self._steps = Courier(db, settings, stopping), StepCounter(db)
+        self._housekeeper = Housekeeper(db, settings)
         # Sampling a trial may take seconds, for which the sweep must not fall silent.
         self._tender = ThreadPoolExecutor(1)
         self._tending: Future[int] | None = None
@@ -73,8 +75,7 @@ class Training:
         self._steps.count()
         if (not self._tending or self._tending.done()) and (running := experiments.running(self._db)):
             self._tending = self._tender.submit(self._advance, running, idle=not self._idle.empty())
-        datasets.purge(self._db)
-        self._db.shrink()
+        self._housekeeper.look()
 
     def close(self) -> None:
         self._tender.shutdown()

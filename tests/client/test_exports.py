@@ -25,7 +25,6 @@ from tests.engine.random_policies import (
     triton_inputs,
 )
 from tests.server.calls import OBSERVATION, TINY, problem
-from tests.server.harness import ROOT
 
 ONE = {"observation": np.float32([OBSERVATION])}
 
@@ -201,12 +200,3 @@ def test_the_commands_upload_list_export_and_delete(client, tmp_path, monkeypatc
     run("policies", "delete", name)
     assert "there is no" in run("export", name, status=1)
     assert "not a policy file" in run("export", str((tmp_path / "pole.onnx").rename("a.safetensors")), status=1)
-
-
-def test_the_manuals_examples_run(client, site, job, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    text = (ROOT / "docs/exports.md").read_text().replace("job_…", job["id"])
-    names = {}
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(code.replace("127.0.0.1:8000", site.url.removeprefix("http://")), names)
-    assert names["result"].as_numpy("probabilities") == pytest.approx(names["probabilities"], abs=1e-6)

@@ -12,6 +12,7 @@ import httpx
 import pytest
 import yaml
 
+from pgengine_server.settings import Settings
 from tests.server.harness import ROOT, deployment, free_port, wait_for
 
 
@@ -40,6 +41,14 @@ def test_no_secret_has_a_default(given, missing):
     result = compose_config(**{given: "x"})
     assert result.returncode != 0
     assert missing in result.stderr
+
+
+def test_every_setting_is_passed_on():
+    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+    fixed = ("data_dir", "database_url", "broker_", "api_key")
+    names = [f"PGENGINE_{name.upper()}" for name in Settings.model_fields if not name.startswith(fixed)]
+    for service in ("api", "training", "inference"):
+        assert [name for name in names if services[service]["environment"].get(name) != f"${{{name}:-}}"] == []
 
 
 def test_its_commands_run_the_main_job(tmp_path):
