@@ -13,9 +13,9 @@ NAMES = {"sb3": "SB3 PPO", "rejax": "rejax PPO", "rejax-sac": "rejax SAC", "rlto
 
 
 def ours(client: Client, environment: str, seed: int) -> float:
-    began, target = time.perf_counter(), TASKS[environment]
-    job = client.train(environment, "ppo", seed=seed, target_score=target, eval_freq=4096)
-    return time.perf_counter() - began if job["evaluation"]["score"] >= target else float("inf")
+    began = time.perf_counter()
+    job = client.train(environment, "ppo", seed=seed, target_score=TASKS[environment], eval_freq=4096)
+    return time.perf_counter() - began if job["steps"] < job["total_steps"] else float("inf")
 
 
 def race(client: Client, environment: str, python: str, seeds: int) -> list[str]:

@@ -45,6 +45,8 @@ class Run(Stateful, ABC):
     backend: BackendName = "kernels"
     crew = Crew(1)
     reproducible = True
+    reached = False
+    """Whether it is done early, at its target. This is not saved, so a resumed run goes on to another checkpoint."""
     stalled: str | None = None
     """Why an outside service has kept the latest `advance` from going on. The state is fit to save."""
     origin: dict[str, Any] | None = None

@@ -21,7 +21,7 @@ from pgengine.schedule import Linear
 from pgengine.spaces import Space
 from pgengine.task import Task
 from pgengine.text.environment import TextEnvironment
-from pgengine.validation import M, Model, Steps, nearest, validate, whole
+from pgengine.validation import M, Model, Steps, nearest, real, validate, whole
 
 # A Gymnasium environment cannot say what it needs. Toy ones take less than this, and MuJoCo's about this.
 _BYTES_PER_ENV = 2**21
@@ -54,6 +54,8 @@ class TrainRequest(Request):
     hyperparameters: Hyperparameters = Hyperparameters()
     total_steps: Steps | None = None
     """Transitions over all environments, rounded up to whole rollouts; by default the preset's, else 100,000."""
+    target_score: Annotated[float, real()] | None = None
+    """Succeed early, at the first checkpoint that scores this much."""
     eval_freq: Steps | None = None
     """Steps between evaluated checkpoints; by default a tenth of `total_steps`."""
     log_freq: Steps | None = None
@@ -84,6 +86,7 @@ class Training(Model):
     algorithm: str
     hyperparameters: dict[str, Any]
     total_steps: int
+    target_score: float | None
     seed: int
     eval_freq: int
     log_freq: int
@@ -205,6 +208,7 @@ def settle(request: TrainRequest, hp: Model, total_steps: int) -> Training:
         algorithm=request.algorithm,
         hyperparameters=hp.model_dump(mode="json"),
         total_steps=total_steps,
+        target_score=request.target_score,
         seed=request.seed_or_random(),
         eval_freq=request.eval_freq or -(-total_steps // 10),
         log_freq=request.log_freq or -(-total_steps // 100),

@@ -68,7 +68,7 @@ class Trainer(Run):
 
     @property
     def done(self) -> bool:
-        return self.collector.steps >= self.total_steps and not self.evaluation_due
+        return self.reached or (self.collector.steps >= self.total_steps and not self.evaluation_due)
 
     def snapshot(self) -> Policy:
         return self.algorithm.published().frozen(step=self.steps, **self._lineage)
@@ -112,6 +112,8 @@ class Trainer(Run):
             confirmed = self.evaluator.evaluate(policy, better.deterministic, seed, Purpose.CONFIRMATION, self.steps)
             if self.evaluator.plays or better.episodes:  # else it is only a stand-in until episodes have ended
                 self.best_score = better.score
+                # Not by `confirmed`, which being the reason to stop would inflate.
+                self.reached = self.spec.target_score is not None and better.score >= self.spec.target_score
         policy, self.evaluation_due = policy.frozen(deterministic=better.deterministic), False
         checkpoint = Checkpoint(self.steps, policy, greedy, sampled, confirmed, self._samples())
         points += self._points(_curves(checkpoint) if self.steps else {})

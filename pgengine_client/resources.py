@@ -11,6 +11,7 @@ class JobOptions(TypedDict, total=False):
     hyperparameters: Mapping[str, Any]
     total_steps: int | None
     seed: int | None
+    target_score: float | None
     eval_freq: int | None
     log_freq: int | None
     n_eval_episodes: int
@@ -98,6 +99,7 @@ class Job(TypedDict):
     dataset: NotRequired[str | None]
     init_from: NotRequired[str | None]
     hyperparameters: NotRequired[dict[str, Any]]
+    target_score: NotRequired[float | None]
     eval_freq: NotRequired[int]
     log_freq: NotRequired[int]
     n_eval_episodes: NotRequired[int]

@@ -13,12 +13,12 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 def start(module: str, *args: object, env: dict[str, str] | None = None, **options: Any) -> subprocess.Popen[bytes]:
-    """Run a module that calls `end_with_parent`, in a session of its own, where Ctrl-C does not reach it."""
+    """Run a module that calls `end_with_parent`, in a process group of its own, where Ctrl-C does not reach it."""
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *map(str, args)],
         env=os.environ | _ONE_THREAD | (env or {}),
         stdin=subprocess.PIPE,
-        start_new_session=True,
+        process_group=0,  # not a session, within which alone Linux heeds a process's priority
         **options,
     )
 

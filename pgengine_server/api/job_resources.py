@@ -68,6 +68,7 @@ class TrainJob(_Job):
     """The checkpoint that it started from."""
     hyperparameters: dict[str, Any]
     """In full: the request's, over the preset's, over the algorithm's defaults."""
+    target_score: float | None
     eval_freq: int
     log_freq: int
     n_eval_episodes: int

@@ -18,6 +18,7 @@ def train(
     steps: Annotated[
         int | None, typer.Option(parser=parse_steps, metavar="N", help="Steps to train for; by default the preset's.")
     ] = None,
+    target: Annotated[float | None, typer.Option(help="Stop at the first checkpoint with this score.")] = None,
     dataset: Annotated[
         str | None, typer.Option(help="For mle and text: the id that 'datasets upload' printed.")
     ] = None,
@@ -38,7 +39,7 @@ def train(
     if file is None and algorithm is None:
         fail("name an environment and an algorithm, as in 'pgengine train CartPole-v1 ppo', or give --file JOB.yaml")
     given = {"environment": environment, "algorithm": algorithm, "total_steps": steps, "seed": seed, "name": name}
-    sources = {"dataset": dataset, "init_from": init_from}
+    sources = {"dataset": dataset, "init_from": init_from, "target_score": target}
     submit(file, {**given, **sources, "hyperparameters": parse_assignments(hyperparameters)}, detach=detach)
 
 

@@ -42,7 +42,7 @@ class Outbox:
         report = trainer.advance(seconds=_ADVANCE_SECONDS)
         gathered = self._progress = self._progress or {"points": [], "checkpoints": []}
         gathered |= {"steps": trainer.steps, "reproducible": trainer.reproducible, "backend": trainer.backend}
-        gathered["chunks"], now = self.chunks, time.time()
+        gathered["chunks"], gathered["reached"], now = self.chunks, trainer.reached, time.time()
         gathered["points"] += [(name, step, now, value) for name, step, value in report.points]
         if checkpoint := report.checkpoint:
             parts = {name: getattr(checkpoint, name) for name in ("evaluation", "greedy", "sampled", "confirmed")}

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import os
 import signal
 import sys
 import traceback
@@ -25,6 +26,8 @@ from pgengine_server.settings import Settings
 from pgengine_server.worker import messages, scoring
 from pgengine_server.worker.mailboxes import Inbox, Outbox
 from pgengine_server.worker.messages import Pieces
+
+_NICENESS = 10  # on a core that they share, queries go first
 
 
 def _start(job: messages.Message, settings: Settings, inbox: Inbox) -> Run:
@@ -79,6 +82,7 @@ def main(connection: Connection) -> None:
     # A service manager signals every process of a unit. Stopping is the supervisor's call, after a checkpoint.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
+    os.nice(_NICENESS)
     gc.freeze()  # or each full collection walks all of Numba
     settings, outbox = Settings(), Outbox(connection)
     messages.send(connection, "ready")

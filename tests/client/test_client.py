@@ -155,3 +155,12 @@ def test_errors_keep_secrets_out():
 def test_the_example_balances_the_pole(client):
     output = subprocess.check_output([sys.executable, ROOT / "examples/balance_cartpole.py"], text=True)
     assert "500 of 500" in output
+
+
+def test_a_job_succeeds_at_the_first_checkpoint_with_its_target_score_and_can_go_on(client):
+    job = client.train("CartPole-v1", "ppo", target_score=100, eval_freq=256, seed=0)
+    *earlier, last = (each["evaluation"]["score"] for each in client.checkpoints(job["id"]))
+    assert max(earlier) < 100 <= last
+    assert (job["status_reason"], job["steps"]) == ("reached its target score", 256 * (len(earlier) + 1))
+    client.resume(job["id"])
+    assert client.wait(job["id"])["steps"] > job["steps"]
