@@ -379,8 +379,8 @@ def test_a_text_job_is_launched_shows_its_samples_and_takes_a_prompt(user, http)
     user.press("Try the policy", "link")
     user.fill({"prompt": "say ", "seed": 1})
     user.press("Generate")
-    answer = ok(http.post(f"/v1/policies/{job['id']}/generate", json={"prompt": "say ", "seed": 1}))
     user.sees("log-probability")
+    answer = ok(http.post(f"/v1/policies/{job['id']}/generate", json={"prompt": "say ", "seed": 1}))
     assert user.page.locator("output").text_content() == answer["text"]
 
 
