@@ -2,21 +2,32 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 # Left alone, each library starts a thread per core in every process.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_SECRET = re.compile(r"PGENGINE_(API_KEY|DATABASE_URL|BROKER_URL)|PG(SSL)?PASSWORD|POSTGRES_PASSWORD")
 
 
-def start(module: str, *args: object, env: dict[str, str] | None = None, **options: Any) -> subprocess.Popen[bytes]:
+def without_secrets(variables: Mapping[str, str]) -> dict[str, str]:
+    """For a process that runs an operator's environment, which might print or upload its variables."""
+    return {name: value for name, value in variables.items() if not _SECRET.fullmatch(name.upper())}
+
+
+def start(
+    module: str, *args: object, env: dict[str, str] | None = None, trusted: bool = False, **options: Any
+) -> subprocess.Popen[bytes]:
     """Run a module that calls `end_with_parent`, in a process group of its own, where Ctrl-C does not reach it."""
+    variables = os.environ | _ONE_THREAD | (env or {})
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *map(str, args)],
-        env=os.environ | _ONE_THREAD | (env or {}),
+        env=variables if trusted else without_secrets(variables),
         stdin=subprocess.PIPE,
         process_group=0,  # not a session, within which alone Linux heeds a process's priority
         **options,

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import os
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from starlette.concurrency import run_in_threadpool
 from pgengine.envs import catalogue
 from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
 from pgengine.errors import InvalidInput, Problem
+from pgengine_server.children import without_secrets
 from pgengine_server.settings import Settings
 
 Outcome = EnvironmentInfo | InvalidInput
@@ -85,7 +87,8 @@ class Environments:
             stdin.seek(0)
             async with self._probes:
                 command = (sys.executable, "-P", "-m", "pgengine_server.api.probe")
-                process = await asyncio.create_subprocess_exec(*command, stdin=stdin, stdout=stdout)
+                variables = without_secrets(os.environ)
+                process = await asyncio.create_subprocess_exec(*command, stdin=stdin, stdout=stdout, env=variables)
                 try:
                     await process.wait()
                 finally:

@@ -12,7 +12,6 @@ from pgengine_server.api.app import create_app
 from pgengine_server.api.services import Services
 from pgengine_server.settings import Settings
 
-
 _MOST_HEAD_BYTES = 2**16
 
 

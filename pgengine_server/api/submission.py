@@ -17,7 +17,7 @@ from pgengine_server import outgoing
 from pgengine_server.api import datasets
 from pgengine_server.api.inputs import parse_json
 from pgengine_server.api.services import Services
-from pgengine_server.store import Database, NotFound, checkpoints, jobs
+from pgengine_server.store import Database, NotFound, backlog, checkpoints, jobs
 from pgengine_server.store.checkpoints import Checkpoint
 
 _ENVIRONMENT = TypeAdapter[Environment | None](Environment | None)
@@ -27,6 +27,7 @@ async def submit(services: Services, body: bytes, key: str | None) -> jobs.Job:
     request, idempotency = await run_in_threadpool(_parse, body, key)
     if idempotency and (earlier := await run_in_threadpool(jobs.replay, services.db, idempotency)):
         return earlier
+    await run_in_threadpool(backlog.require_room, services.db, services.settings)
     request, given = await look_up(services, request)
     return await run_in_threadpool(_create, services.db, request, given, idempotency)
 

@@ -48,7 +48,7 @@ def score(
 
 @cache
 def _client() -> httpx.Client:
-    return httpx.Client()
+    return httpx.Client(verify=httpx.create_ssl_context(), trust_env=False)  # no proxy: only the listed host is called
 
 
 def _ask(hosts: Names, reward: Scorer, body: bytes, count: int) -> list[float]:

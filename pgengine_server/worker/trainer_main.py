@@ -3,10 +3,10 @@
 import contextlib
 import gc
 import itertools
+import logging
 import os
 import signal
 import sys
-import traceback
 from collections import deque
 from functools import partial
 from multiprocessing.connection import Connection
@@ -22,10 +22,13 @@ from pgengine.envs.catalogue import import_modules
 from pgengine.errors import Diverged, InvalidFile, InvalidInput
 from pgengine.jobs import KINDS, Inputs, policy_from_bytes
 from pgengine.run import Run
+from pgengine_server import logs
 from pgengine_server.settings import Settings
 from pgengine_server.worker import messages, scoring
 from pgengine_server.worker.mailboxes import Inbox, Outbox
 from pgengine_server.worker.messages import Pieces
+
+log = logging.getLogger("pgengine_server.trainer")
 
 _NICENESS = 10  # on a core that they share, queries go first
 
@@ -73,7 +76,7 @@ def _failure(error: Exception) -> dict[str, Any]:
             return {"code": "cannot_run", "message": str(error), "retry": False}
         case InvalidFile():
             return {"code": "unreadable_state", "message": str(error), "retry": False}
-    traceback.print_exception(error)
+    log.error("the job raised an exception", exc_info=error)
     code = "out_of_memory" if isinstance(error, MemoryError) else "exception"
     return {"code": code, "message": f"{type(error).__name__}: {error}"[:2000]}
 
@@ -85,6 +88,7 @@ def main(connection: Connection) -> None:
     os.nice(_NICENESS)
     gc.freeze()  # or each full collection walks all of Numba
     settings, outbox = Settings(), Outbox(connection)
+    logs.configure(settings, "trainer")
     messages.send(connection, "ready")
     while True:
         message = messages.receive(connection)
@@ -92,10 +96,11 @@ def main(connection: Connection) -> None:
             deque(itertools.chain(*message.blobs), maxlen=0)
             continue
         outbox.begin()
-        try:
-            _run(message, settings, Inbox(connection, outbox), outbox)
-        except Exception as error:
-            outbox.report({}, last=True, failure=_failure(error))
+        with logs.bound(job_id=message.fields.get("job_id")):
+            try:
+                _run(message, settings, Inbox(connection, outbox), outbox)
+            except Exception as error:
+                outbox.report({}, last=True, failure=_failure(error))
 
 
 if __name__ == "__main__":
