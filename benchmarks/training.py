@@ -13,7 +13,6 @@ from pgengine_client import Client
 
 OUR_SECONDS, PEER_SECONDS = 4, 1  # ours includes a job's start and end
 NAMES = {"sb3": "SB3", "sbx": "SBX", "rejax": "rejax", "rltools": "RLtools", "torch": "plain torch"}
-NAMES["sb3-shared"] = "SB3 with one CNN for both"
 WORKLOADS = json.loads((rig.HERE / "workloads.json").read_text())
 
 

@@ -17,7 +17,7 @@ Workload = dict[str, Any]
 Chunk = Callable[[], int]
 
 
-def stable_baselines(load: Workload, package: str = "stable_baselines3", shared: bool = False) -> Chunk:
+def stable_baselines(load: Workload, package: str = "stable_baselines3") -> Chunk:
     import torch
     from stable_baselines3.common.env_util import make_vec_env
 
@@ -28,7 +28,7 @@ def stable_baselines(load: Workload, package: str = "stable_baselines3", shared:
         name, policy = "RecurrentPPO", "MlpLstmPolicy"
         network |= {"lstm_hidden_size": load.pop("recurrent_size"), "shared_lstm": True, "enable_critic_lstm": False}
     if load.pop("activation_fn", None):  # its convolutions come with a dense layer of 512
-        policy, network = "CnnPolicy", {"share_features_extractor": shared}
+        policy, network = "CnnPolicy", {}
     algorithm = getattr(importlib.import_module("sb3_contrib" if name in ("TRPO", "RecurrentPPO") else package), name)
     model = algorithm(policy, env, policy_kwargs=network, seed=0, device="cpu", **load)
 
@@ -129,7 +129,6 @@ def rltools(load: Workload) -> Chunk:
 # Each imports its own library: RLtools refuses to run beside torch.
 PEERS = {
     "sb3": stable_baselines,
-    "sb3-shared": lambda load: stable_baselines(load, shared=True),
     "sbx": lambda load: stable_baselines(load, "sbx"),
     "rejax": rejax,
     "rltools": rltools,

@@ -30,14 +30,14 @@ H = TypeVar("H", bound=A2CHyperparameters)
 
 
 class AdvantageActorCritic(OnPolicy[H]):
-    joint = ("actor", "critic")
+    joint, shares_convolutions = ("actor", "critic"), True
     supports = Algorithm.supports | {"recurrent"}
 
     def improve(self, batch: Batch, steps: int, rate: float, report: bool) -> Metrics:
         pi = self.distribution.likelihood(self.actor.forward(batch.features), batch.actions)
         weights = self.weigh(batch, batch.advantages)
-        self.actor.backward(self.distribution.gradient(pi, weights, value_at(self.hp.ent_coef, steps)))
         errors = self.critic_gradient(batch, self.hp.vf_coef)
+        self.actor.backward(self.distribution.gradient(pi, weights, value_at(self.hp.ent_coef, steps)))
         norm = self.step(batch, pi.outputs, rate)
         if not report:
             return {}

@@ -56,7 +56,7 @@ class Hyperparameters(Model):
     max_grad_norm: Positive | None = None
     """A longer gradient is scaled down to this norm; null for no clipping."""
     net_arch: NetArch = (64, 64)
-    """The widths of the hidden layers, or linear, or tabular. The actor and the critic share no weights."""
+    """The widths of the hidden layers, or linear, or tabular. The actor and the critic share none."""
     activation_fn: Activation = "tanh"
     """The hidden layers' nonlinearity."""
     norm_obs: bool = True

@@ -50,6 +50,8 @@ H = TypeVar("H", bound=OnPolicyHyperparameters)
 
 class OnPolicy(Stochastic[H]):
     saved: ClassVar[tuple[str, ...]] = ("critic_weights", "critic_optimizer", "reward_scaler", "reward_rate", "average")
+    shares_convolutions: ClassVar[bool] = False
+    """Whether the critic sees images through the actor's. Its gradient is then due before the actor's `backward`."""
 
     def __init__(self, hp: H, task: Task, seed: int) -> None:
         super().__init__(hp, task, seed)
@@ -75,8 +77,10 @@ class OnPolicy(Stochastic[H]):
 
     @classmethod
     def architecture(cls, hp: H, task: Task) -> dict[str, Architecture]:
-        architectures = super().architecture(hp, task)
-        return architectures | {"critic": hp.network("vf", task, 1)}
+        actor, critic = super().architecture(hp, task)["actor"], hp.network("vf", task, 1)
+        if cls.shares_convolutions and critic.images:
+            critic = hp.dense("vf", critic.extracted, 1, borrows=True)
+        return {"actor": actor, "critic": critic}
 
     @classmethod
     def plan(cls, hp: H, task: Task) -> Plan:

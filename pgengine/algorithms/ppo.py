@@ -47,8 +47,8 @@ class Proximal(OnPolicy[H]):
             advantages = self.weigh(part, part.advantages)
             ratio, weights = advantages.copy(), advantages.copy()
             clipped_weights(pi.log_probs, part.log_probs, advantages, clip, ratio, weights)
-            self.actor.backward(distribution.gradient(pi, weights, ent_coef))
             errors = self.critic_gradient(part, hp.vf_coef, clip_vf)
+            self.actor.backward(distribution.gradient(pi, weights, ent_coef))
             if report:
                 seen.append((ratio, advantages, errors, pi.entropies))
             if hp.target_kl is not None and _approx_kl(ratio) > 1.5 * hp.target_kl:
@@ -74,6 +74,7 @@ class PPO(Proximal[PPOHyperparameters]):
     id = "ppo"
     title = "Proximal policy optimisation"
     Hyperparameters = PPOHyperparameters
+    shares_convolutions = True
     supports = Algorithm.supports | {"recurrent", "remote", "text"}
 
 

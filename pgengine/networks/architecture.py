@@ -113,6 +113,8 @@ class Architecture(_Flat):
     """How many frames the inputs start with. An image's frames become its channels."""
     frame_features: NonNegativeInt = 0
     recurrence: Recurrence | None = None
+    borrows: bool = Field(default=False, exclude=True)
+    """For a critic: whether its inputs are the rows as the actor's convolutions leave them."""
 
     @property
     def dense(self) -> bool:

@@ -1,6 +1,6 @@
 """Networks on torch, on the CPU or a GPU. This is the reference that the kernels are held to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +13,14 @@ from pgengine.errors import InvalidInput
 from pgengine.kernels.compile import Matrix, Vector, View
 from pgengine.networks.architecture import Architecture
 from pgengine.networks.interface import BackendName
-from pgengine.networks.torch_layers import convolve, recur, step
+from pgengine.networks.torch_layers import convolve, linear, recur, step
 
 
 class _Pass(NamedTuple):
     outputs: Tensor
     memory: Tensor
     layers: list[tuple[Tensor, Tensor]]
+    extracted: Tensor
 
 
 class TorchNetwork:
@@ -36,12 +37,13 @@ class TorchNetwork:
     def step(self, inputs: View) -> tuple[Matrix, Matrix]:
         """A recurrent network's outputs, and its memory after them."""
         with torch.no_grad():
-            outputs, memory, _ = self._run(self._tensor(inputs), step)
+            outputs, memory, *_ = self._run(self._tensor(inputs), step)
         return _array(outputs), _array(memory)
 
     def forward(self, inputs: View) -> Matrix:
         self._inputs = self._tensor(inputs).requires_grad_()
-        self._outputs, _, self._layers = self._run(self._inputs)
+        self._outputs, _, self._layers, self._extracted = self._run(self._inputs)
+        self._given, self._owed = inputs, list[Tensor]()
         return _array(self._outputs)
 
     def layer_signals(self, d_outputs: Matrix) -> list[tuple[Matrix, Matrix]]:
@@ -51,10 +53,9 @@ class TorchNetwork:
         return [(_array(a), _array(g)) for a, g in zip(inputs, found, strict=True)]
 
     def backward(self, d_outputs: Matrix) -> None:
-        weights = list(self._weights.values())
-        found = torch.autograd.grad(self._outputs, weights, self._tensor(d_outputs), retain_graph=True)
-        for gradient, value in zip(self._gradients, found, strict=True):
-            gradient.copy_(value)
+        ends, d_ends = [self._outputs] + [self._extracted] * len(self._owed), [self._tensor(d_outputs), *self._owed]
+        found = torch.autograd.grad(ends, list(self._weights.values()), d_ends, retain_graph=True)
+        self._keep(found)
 
     def regress(self, inputs: View, targets: Vector, coefficient: float) -> Vector:
         errors = targets - self.forward(inputs).reshape(targets.shape)
@@ -74,25 +75,63 @@ class TorchNetwork:
         )
         return _array(found)
 
+    def lend(self, architecture: Architecture, parameters: Tensor, gradient: Tensor) -> "TorchNetwork":
+        return _Borrower(architecture, parameters, gradient, self)
+
+    def _keep(self, found: Sequence[Tensor]) -> None:
+        for gradient, value in zip(self._gradients, found, strict=True):
+            gradient.copy_(value)
+
     def _run(self, rows: Tensor, cell: Callable[..., tuple[Tensor, Tensor]] = recur) -> _Pass:
         shape, weights, layers = self._architecture, self._weights, []
         x, memory = rows[:, : shape.inputs], rows[:, :0]
         if shape.images:
             x = convolve(shape, weights, x)
+        extracted = x
         if shape.recurrence:
             x, memory = cell(shape.recurrence, weights, x, rows[:, shape.inputs :].detach())
         for layer in range(len(shape.widths)):
             if layer:
                 x = x.tanh() if shape.activation == "tanh" else x.relu()
-            layers.append((x, torch.nn.functional.linear(x, weights[f"{layer}.weight"], weights.get(f"{layer}.bias"))))
+            layers.append((x, linear(x, weights[f"{layer}.weight"], weights.get(f"{layer}.bias"))))
             x = layers[-1][1]
-        return _Pass(
-            torch.cat([x, weights["constants"].expand(len(x), -1)], 1) if shape.constants else x, memory, layers
-        )
+        outputs = torch.cat([x, weights["constants"].expand(len(x), -1)], 1) if shape.constants else x
+        return _Pass(outputs, memory, layers, extracted)
 
     def _tensor(self, array: View) -> Tensor:
         # A fresh copy has torch's alignment, on which the last bits of its CPU products depend.
         return torch.tensor(array, device=self._device)
+
+
+class _Borrower(TorchNetwork):
+    """A critic on the actor's convolutions, which run once for both, forwards and backwards."""
+
+    def __init__(self, architecture: Architecture, parameters: Tensor, gradient: Tensor, lender: TorchNetwork) -> None:
+        super().__init__(architecture, parameters, gradient)
+        self._lender = lender
+
+    def predict(self, inputs: View) -> Matrix:
+        lender = self._lender
+        with torch.no_grad():
+            seen = lender._tensor(inputs[:, : lender._architecture.inputs])
+            return _array(self._run(self._after(convolve(lender._architecture, lender._weights, seen), inputs)).outputs)
+
+    def forward(self, inputs: View) -> Matrix:
+        assert inputs is self._lender._given, "the actor's forward comes first"
+        self._inputs = self._lender._extracted.detach().requires_grad_()
+        self._outputs = self._run(self._after(self._inputs, inputs)).outputs
+        return _array(self._outputs)
+
+    def backward(self, d_outputs: Matrix) -> None:
+        owed, *found = torch.autograd.grad(
+            self._outputs, [self._inputs, *self._weights.values()], self._tensor(d_outputs)
+        )
+        self._lender._owed = [owed]
+        self._keep(found)
+
+    def _after(self, extracted: Tensor, inputs: View) -> Tensor:
+        """With any memory, which follows the frames."""
+        return torch.cat([extracted, self._tensor(inputs[:, self._lender._architecture.inputs :])], dim=1)
 
 
 def _array(tensor: Tensor) -> Matrix:

@@ -2,15 +2,50 @@
 
 import math
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pgengine.crew import DESKS
+from pgengine.kernels.sharing import matmul
+from pgengine.kernels.simd import STORE
 from pgengine.networks.architecture import Architecture, Recurrence
 
 # cuDNN wants its own layout of the weights. Copying so few costs less than giving up the one flat array.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
+_WIDE, _TALL = 2**18, 32
+
+
+class _Product(torch.autograd.Function):
+    """a·b on the kernels."""
+
+    @staticmethod
+    def forward(context: Any, a: Tensor, b: Tensor) -> Tensor:
+        context.save_for_backward(a, b)
+        flipped = b.stride(1) != 1 and b.numel() > a.numel()  # the right side is copied unless its rows are contiguous
+        left, right = (b.T, a.T) if flipped else (a, b)
+        product = left.new_empty(len(left), right.shape[1])
+        result = product.numpy()
+        matmul(DESKS, left.detach().numpy(), right.detach().contiguous().numpy(), result, STORE, result)
+        return product.T if flipped else product
+
+    @staticmethod
+    def backward(context: Any, d: Tensor) -> tuple[Tensor, Tensor]:
+        a, b = context.saved_tensors
+        return _multiply(d, b.T), _multiply(a.T, d)
+
+
+_multiply: Callable[[Tensor, Tensor], Tensor] = _Product.apply
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """torch's BLAS leaves half of an AMD core unused, and the wide layer after convolutions is much of the work."""
+    if weight.is_cpu and bias is not None and weight.numel() >= _WIDE and len(x) >= _TALL:
+        return _multiply(x, weight.T) + bias
+    return torch.nn.functional.linear(x, weight, bias)
 
 
 def convolve(architecture: Architecture, weights: dict[str, Tensor], x: Tensor) -> Tensor:
@@ -20,9 +55,11 @@ def convolve(architecture: Architecture, weights: dict[str, Tensor], x: Tensor) 
     for number, image in enumerate(architecture.images):
         others.append(frames[:, :, place : image.start].flatten(1))
         place = image.start + math.prod(image.shape)
-        pixels = frames[:, :, image.start : place].reshape(len(x), -1, *image.shape)
+        pixels = frames[:, :, image.start : place].detach().reshape(len(x), -1, *image.shape)
         pixels = (pixels if image.channels_first else pixels.permute(0, 1, 4, 2, 3)).flatten(1, 2)
-        pixels = pixels.detach().contiguous(memory_format=torch.channels_last)  # the order that CPUs convolve fastest
+        if image.channels_first:  # CPUs convolve fastest with the channels last in memory
+            pixels = torch.stack(pixels.unbind(1), dim=3).permute(0, 3, 1, 2)
+        pixels = pixels.contiguous(memory_format=torch.channels_last)
         for layer, (_, _, stride, padding) in enumerate(image.convolutions):
             name = f"image{number}.{layer}"
             pixels = torch.conv2d(pixels, weights[f"{name}.weight"], weights[f"{name}.bias"], stride, padding).relu()

@@ -1,5 +1,7 @@
 """Networks that are optimised together, in one flat array."""
 
+from typing import TYPE_CHECKING, cast
+
 import numpy as np
 
 from pgengine.kernels.compile import Vector
@@ -7,6 +9,9 @@ from pgengine.networks.architecture import Architecture, Team
 from pgengine.networks.composed import TeamActor
 from pgengine.networks.interface import Actor, Backend, Flat, Network
 from pgengine.state import State, Stateful, prefixed
+
+if TYPE_CHECKING:
+    from pgengine.networks.on_torch import TorchNetwork
 
 
 class Weights(Stateful):
@@ -24,6 +29,8 @@ class Weights(Stateful):
             flats = self.parameters[self.spans[name]], self.gradient[self.spans[name]]
             if isinstance(architecture, Team):
                 self._team = TeamActor(backend, architecture, *flats)
+            elif architecture.borrows:
+                self.networks[name] = cast("TorchNetwork", self.networks["actor"]).lend(architecture, *flats)
             else:
                 self.networks[name] = backend.network(architecture, *flats)
 

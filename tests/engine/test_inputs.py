@@ -155,6 +155,35 @@ def test_stacked_bytes_are_scaled_once_and_convolved_as_channels(where):
     )
 
 
+@pytest.mark.parametrize("recurrent", [None, "gru"])
+def test_shared_convolutions_get_the_gradient_of_the_actors_objective_and_the_critics(recurrent):
+    settings = {"ortho_init": False, "recurrent": recurrent, "recurrent_size": 4, "n_envs": 1, "n_steps": 32}
+    trainer = Trainer(quick_spec(mixed_images(PAIR), "a2c", **settings, learning_rate=0, vf_coef=3))
+    algorithm, r = trainer.algorithm, trainer.collector.collect(SAMPLE)
+    batch, w, rows = algorithm.estimate(r), leaves(algorithm.weights.state_dict()), torch.tensor(r.features).double()
+    assert not [name for name in w if name.startswith("critic.image")]
+    algorithm.improve(batch._replace(advantages=0 * batch.advantages), 0, 0, False)
+    from_critic = algorithm.weights.named(algorithm.weights.gradient)
+
+    x = rows[:, 2:194].view(32, 8, 8, 3).permute(0, 3, 1, 2)
+    for layer in (0, 1):
+        x = torch.conv2d(x, *(w[f"actor.image0.{layer}.{part}"] for part in ("weight", "bias")), layer + 1, 1).relu()
+    values = network(w, "critic", torch.hstack([x.flatten(1), rows[:, :2], rows[:, 194:199]]), "tanh")[:, 0]
+    assert_close(algorithm.critic.predict(r.features), values)
+    (-3 * ((torch.tensor(batch.returns) - values) ** 2).mean()).backward()
+    for name in (name for name in w if "image" in name or "critic" in name):
+        assert_close(from_critic[name], w[name].grad)
+
+    algorithm.improve(batch, 0, 0, False)
+    both = algorithm.weights.named(algorithm.weights.gradient)
+    algorithm.improve(batch._replace(returns=algorithm.critic.predict(r.features)), 0, 0, False)
+    from_actor = algorithm.weights.named(algorithm.weights.gradient)
+    assert from_actor["actor.image0.0.weight"].any()
+    assert_close(
+        both["actor.image0.0.weight"], from_actor["actor.image0.0.weight"] + from_critic["actor.image0.0.weight"]
+    )
+
+
 @pytest.mark.parametrize("algorithm", supporting("images"))
 def test_images_and_frames_train_resume_and_serve(algorithm):
     actions = UNIT if fits(algorithm, UNIT) else PAIR

@@ -17,6 +17,7 @@ from pgengine.kernels import simd, tiles
 from pgengine.networks.architecture import Architecture
 from pgengine.networks.on_kernels import KernelBackend
 from pgengine.networks.optimizer import Optimizer
+from pgengine.networks.torch_layers import linear
 from pgengine.networks.weights import Weights
 from pgengine.state import prefixed
 from tests.engine.reference import assert_close, gradients, leaves, network
@@ -173,3 +174,20 @@ def test_the_kernels_agree_with_numpy_at_each_vector_width(lanes, features):
     forced = {} if lanes == simd.LANES else {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
     command = [sys.executable, Path(__file__).with_name("vector_width.py")]
     assert subprocess.check_output(command, env=os.environ | forced, text=True).split() == [str(lanes)]
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(32, 1030, 257), (700, 513, 600)])
+def test_a_wide_layer_in_torch_has_the_first_and_second_derivatives_of_torchs_own(rows, inputs, outputs):
+    generator = torch.Generator().manual_seed(0)
+    x, weight, bias, d = (
+        torch.randn(shape, generator=generator).requires_grad_()
+        for shape in ((rows, inputs), (inputs, outputs), outputs, (rows, outputs))
+    )
+
+    def derivatives(layer):
+        y = layer(x, weight.T, bias)
+        first = torch.autograd.grad(y, (x, weight, bias), d, create_graph=True)
+        return y, *first, *torch.autograd.grad(first[1], d, weight.detach())
+
+    for ours, theirs in zip(derivatives(linear), derivatives(torch.nn.functional.linear), strict=True):
+        assert_close(ours.detach().numpy(), theirs)
