@@ -11,12 +11,13 @@ from pathlib import Path
 sys.path[0] = str(Path(__file__).parents[1])
 from film_prompts import PROMPTS  # noqa: E402
 
-MODEL, PROMPTS_PER_UPDATE, GROUP, TOKENS, BETA, RATE, WORD = "distilbert/distilgpt2", 8, 4, 32, 0.05, 1e-6, " the "
+MODEL, PROMPTS_PER_UPDATE, GROUP, BETA, RATE, WORD = "distilbert/distilgpt2", 8, 4, 0.05, 1e-6, " the "
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("library", choices=["pgengine", "trl"])
 parser.add_argument("algorithm", choices=["rloo", "grpo"])
 parser.add_argument("--updates", type=int, default=2, help="timed, after one that is not")
+parser.add_argument("--tokens", type=int, default=32, help="the most of each text")
 parser.add_argument("--threads", type=int, default=1)
 parser.add_argument("--accumulate", type=int, default=1, help="TRL's passes per update; more take less memory")
 options = parser.parse_args()
@@ -31,7 +32,12 @@ def with_pgengine(folder):
     from pgengine import jobs, library
 
     (file := Path(folder, "prompts.jsonl")).write_text("\n".join(json.dumps({"prompt": each}) for each in PROMPTS))
-    task = {"type": "text", "model": MODEL, "max_new_tokens": TOKENS, "rewards": [{"type": "pattern", "pattern": WORD}]}
+    task = {
+        "type": "text",
+        "model": MODEL,
+        "max_new_tokens": options.tokens,
+        "rewards": [{"type": "pattern", "pattern": WORD}],
+    }
     settings = {"n_envs": PROMPTS_PER_UPDATE, "group_size": GROUP, "kl_coef": BETA, "learning_rate": RATE}
     settings["cores"] = options.threads
     spec = library.make_spec(task, options.algorithm, dataset=file, hyperparameters=settings, n_eval_episodes=1, seed=0)
@@ -70,7 +76,7 @@ def with_trl(folder):
         per_device_train_batch_size=PROMPTS_PER_UPDATE * GROUP // options.accumulate,
         gradient_accumulation_steps=options.accumulate,
         num_generations=GROUP,
-        max_completion_length=TOKENS,
+        max_completion_length=options.tokens,
         beta=BETA,
         learning_rate=RATE,
         max_steps=options.updates + 1,

@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -94,6 +95,8 @@ def gather(table: Table, max_bytes: int) -> Prompts:
     if not all_lines:
         raise InvalidInput.of("", "the file has a header but no rows")
     prompts, *references = columns.values()
+    if len(names) == 1 and re.match(r'"?prompt"?[,;\t|]\S', prompts[0], re.IGNORECASE):
+        raise refusal(all_lines[0], "this looks like the header, but the title above it was taken for one; remove that")
     info = PromptsInfo(
         rows=len(prompts),
         prompt_column=names[roles.observation[0]].strip(),

@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 import time
 from functools import cached_property
 from pathlib import Path
@@ -20,12 +21,15 @@ from pgengine.validation import validate
 if TYPE_CHECKING:
     from pgengine.text.model import LanguageModel
 
+_building = threading.Lock()  # transformers changes torch's globals meanwhile
+
 
 class TextPolicy:
     """It becomes a torch model only when it is first asked for text."""
 
     def __init__(self, info: TextPolicyInfo, files: dict[str, bytes], weights: State) -> None:
         self.info, self.files, self.weights = info, files, weights
+        self._writing = threading.Lock()  # a pass puts a hook on the model, which another thread's would run too
 
     def generate(self, prompt: str, **options: Any) -> Generation:
         """The options are those of `POST /v1/policies/{policy}/generate`."""
@@ -33,9 +37,13 @@ class TextPolicy:
 
     def answer(self, query: TextQuery, seconds: float = math.inf) -> list[Generation]:
         """TimeoutError if writing takes longer."""
+        with self._writing:
+            return self._answer(self._model, query, seconds)
+
+    def _answer(self, model: "LanguageModel", query: TextQuery, seconds: float) -> list[Generation]:
         from pgengine.text.decoding import write
 
-        model, sampling = self._model, query.sampling(self.info.sampling)
+        sampling = query.sampling(self.info.sampling)
         prompts = model.encode(query.prompts or [query.prompt or ""])
         for number, prompt in enumerate(prompts):
             if reason := model.misfit(len(prompt), sampling.max_new_tokens):
@@ -59,9 +67,10 @@ class TextPolicy:
 
     def build(self, field: str) -> "LanguageModel":
         """A new model on these very arrays. An adapter's base is loaded by its name."""
-        from pgengine.text.loading import restored  # seconds to import
+        with _building:
+            from pgengine.text.loading import restored  # seconds to import
 
-        return restored(self.info.network, self.files, self.weights, field)
+            return restored(self.info.network, self.files, self.weights, field)
 
     @cached_property
     def _model(self) -> "LanguageModel":

@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -103,6 +104,17 @@ def test_a_saved_model_is_the_trained_one_here_and_in_transformers(models, model
     assert further.advance().checkpoint.evaluation.score == pytest.approx(result.curves["eval/score"][-1].value)
     finish(further)
     assert policy.to_bytes() == data  # training has left it alone
+
+
+@pytest.mark.parametrize("model", ["gemma2", "t5"])
+def test_long_texts_for_several_threads_at_once_are_each_their_own(models, model):
+    policy, plain = tiny.start(tiny.request(models[model], "mle")).snapshot(), tiny.opened(models[model])
+    with ThreadPoolExecutor(3) as threads:
+        found = threads.map(lambda word: policy.generate(word, min_new_tokens=40, temperature=1, seed=0), "abc")
+    for prompt, ours in zip([2, 3, 4], found, strict=True):
+        logits = tiny.logits_of(plain, [prompt], ours.token_ids).detach()
+        logits[:, tiny.END] = -torch.inf
+        np.testing.assert_allclose(ours.log_probs, logits.log_softmax(1)[range(40), ours.token_ids], atol=1e-4)
 
 
 def test_an_adapter_is_refused_on_a_model_that_has_changed(tmp_path):

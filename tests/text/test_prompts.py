@@ -51,6 +51,7 @@ def test_one_column_keeps_its_commas_and_hashes():
         ('{"prompt": [{"role": "user"}]}', "line 1: prompt must be one text"),
         ('{"prompt": "a"}\n{"prompt": "b", "reference": "c"}', "line 2: the prompt or the reference has other keys"),
         ("prompt\n" + "a\n" * 10_000, "passes the limit"),
+        ("Prompt\nprompt,reference\na,b\n", "line 2: this looks like the header"),
         ("prompt\n", "no rows"),
     ],
     ids=lambda value: repr(value)[:30],
