@@ -1,7 +1,7 @@
 """What a supervisor and its trainer say to each other: a JSON header, then any blobs, in chunks. Nothing is pickled.
 
 To the trainer
-  train       {kind, spec, files} [those of state, policy and dataset that `files` names]
+  train       {job_id, kind, spec, files} [those of state, policy and dataset that `files` names]
   save        send the state with the next report
   stop        the same, as the last report
   drop        send a last report without the state

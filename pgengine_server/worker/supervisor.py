@@ -56,7 +56,7 @@ class Supervisor:
 
     def _begin(self) -> None:
         began, (spec, files) = time.monotonic(), self._lease.inputs()
-        self._trainer.train(files, kind=self._lease.job.kind, spec=spec)
+        self._trainer.train(files, job_id=self._lease.job.id, kind=self._lease.job.kind, spec=spec)
         self._began = time.monotonic()
         self._plan_save(self._began - began)
 

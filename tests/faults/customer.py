@@ -34,7 +34,7 @@ class Customer:
             except httpx.TransportError:
                 pass
             self.retries += 1
-            time.sleep(0.1)
+            time.sleep(0.2)
             return None
 
         return wait_for(attempt)[0]
@@ -69,7 +69,7 @@ class Customer:
         assert self.promotions.items() <= {(each["version"], each["policy_id"]) for each in changes}
 
     def _write(self):
-        while not self._stop.wait(0.2):
+        while not self._stop.wait(0.3):
             while len(self.jobs) < self.wanted and not self._stop.is_set():
                 job_id = self._submit()
                 if len(self.jobs) % 10 == 5:

@@ -9,19 +9,21 @@ import json
 import random
 import re
 import signal
+import socket
 import sqlite3
 import sys
 import time
 from collections import Counter
 from pathlib import Path
 
+import kombu
 import psutil
 import sqlalchemy as sa
 
-from pgengine_server.store import curves, events, jobs, tables, workers
+from pgengine_server.store import curves, events, jobs, tables, wakeups, workers
 from tests.faults.customer import Customer
 from tests.faults.services import Postgres, RabbitMQ, Redis
-from tests.server.harness import deployment, free_port, healthy, running, wait_for
+from tests.server.harness import deployment, free_port, running, wait_for
 from tests.server.runs import MODULES, outcome, spec, undisturbed
 
 FAULTS = ("kill_worker", "kill_api", "freeze_worker", "restart_database", "wipe_broker", "double_messages")
@@ -50,10 +52,10 @@ def weather(setup, folder, *, seed, n_jobs, n_apis, n_workers, faults):
         storm.start(n_apis, n_workers)
         customer = stack.enter_context(contextlib.closing(Customer(storm.urls, seed)))
         customer.begin()
-        order = storm.random.sample(faults, len(faults))
-        for position, fault in enumerate([*order, "stop_worker"], 1):
+        order = storm.random.sample(faults, len(faults)) + ["stop_worker"] * (n_workers > 1)
+        for position, fault in enumerate(order, 1):
             storm.busy_worker()
-            customer.wanted = n_jobs * position // (len(order) + 1)
+            customer.wanted = n_jobs * position // len(order)
             print(f"{time.strftime('%T')} {fault}")
             getattr(storm, fault)()
             storm.counts[fault] += 1
@@ -68,7 +70,7 @@ def weather(setup, folder, *, seed, n_jobs, n_apis, n_workers, faults):
 class _Storm:
     def __init__(self, site, seed):
         self.site, self.random, self.counts = site, random.Random(seed), Counter()
-        self.urls, self.long_jobs = [], []
+        self.urls, self.ports, self.long_jobs = [], [], []
         self.launches = {}
         """For each process that has to be started again when it dies, its arguments and settings."""
 
@@ -77,7 +79,8 @@ class _Storm:
         self.launches[process.pid] = process, arguments, settings
 
     def launch_server(self, command, **settings):
-        self.urls.append(f"http://127.0.0.1:{(port := free_port())}")
+        self.ports.append(port := free_port())
+        self.urls.append(f"http://127.0.0.1:{port}")
         self.launch("-m", "pgengine_server", command, "--port", port, **settings)
 
     def launch_workers(self, skews):
@@ -86,7 +89,11 @@ class _Storm:
 
     def await_all(self, n_workers):
         self.n_workers = n_workers
-        wait_for(lambda: len(self.trainers()) >= n_workers and all(map(healthy, self.urls)), 280)
+        wait_for(lambda: time.sleep(0.2) or (len(self.trainers()) >= n_workers and self.listening()), 280)
+
+    def listening(self):
+        with contextlib.suppress(ConnectionError):
+            return all(socket.create_connection(("127.0.0.1", port)).close() is None for port in self.ports)
 
     def family(self):
         """Every process that this storm has started, and theirs. It signals no other."""
@@ -140,7 +147,11 @@ class _Storm:
 
     def await_progress(self, row):
         """Until the job has gone on in another turn."""
-        self.site.job(row.id, lambda job: job.ended or (self.row(row.id).token > row.token and job.steps > row.steps))
+        self.await_job(row.id, lambda now: now.token > row.token and now.steps > row.steps)
+
+    def await_job(self, job_id, until=lambda row: False):
+        """Or until it has ended. Looking is not free, and the workers need the cores."""
+        wait_for(lambda: (row := self.row(job_id)).status in jobs.ENDED or until(row) or time.sleep(0.2))
 
     def kill_worker(self):
         worker, row = self.caught()
@@ -148,7 +159,7 @@ class _Storm:
         self.await_progress(row)
 
     def kill_api(self):
-        wait_for(lambda: all(map(healthy, self.urls)))
+        wait_for(self.listening)
         self.kill(self.random.choice([each for each in self.family().values() if "api" in each.cmdline()]))
 
     def freeze_worker(self):
@@ -165,7 +176,7 @@ class _Storm:
             wait_for(self.site.wakeups.training)
 
     def stop_worker(self):
-        wait_for(lambda: len(self.trainers()) >= self.n_workers)
+        self.await_all(self.n_workers)
         worker, _ = self.caught(among=self.launches)
         process, trainers = self.launches.pop(worker.pid)[0], worker.children()
         worker.terminate()
@@ -176,7 +187,8 @@ class _Storm:
     def audit(self, customer):
         site, references = self.site, {}
         for job_id in (accepted := [*customer.jobs, *self.long_jobs]):
-            job = site.finished(job_id)
+            self.await_job(job_id)
+            job = site.job(job_id)
             assert job.status == ("cancelled" if job_id in customer.cancels else "succeeded"), job
             log = events.after(site.db, job_id, limit=10**6)
             assert [event.number for event in log] == list(range(1, job.last_event + 1))
@@ -216,6 +228,11 @@ class _Scaled(_Storm):
 
     def wipe_broker(self):
         self.broker.wipe()
+
+    def delete_queue(self):
+        """A cheaper wipe of RabbitMQ, which takes seconds to start."""
+        with kombu.Connection(self.broker.url) as connection:
+            connection.default_channel.queue_delete(wakeups.queue_name(self.site.settings, "training"))
 
 
 class _Embedded(_Storm):

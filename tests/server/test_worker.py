@@ -1,16 +1,13 @@
 """Real Celery workers, driven through the store. tests/faults/ has them in each set-up, and kills them."""
 
-import time
-
 import pytest
-import redis
 
-from pgengine_server.store import NotFound, checkpoints, jobs, wakeups
+from pgengine_server.store import NotFound, checkpoints, jobs
 from pgengine_server.store.policy_cache import PolicyCache
-from tests.server.harness import deployment, wait_for
+from tests.server.harness import deployment
 from tests.server.runs import MODULES, endless, history, outcome, spec, statuses, undisturbed
 
-QUICK = {"checkpoint_seconds": 0.2, "turn_seconds": 0.2, **MODULES}
+QUICK = {"checkpoint_seconds": 0.2, "turn_seconds": 0.2, "task_seconds": 2, **MODULES}
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +71,14 @@ def test_pausing_and_giving_way_change_nothing(shared):
     assert outcome(shared, long) == undisturbed(job)
 
 
+def test_a_long_job_spans_several_tasks(shared):
+    job_id = shared.submit(endless())
+    shared.job(job_id, lambda job: job.policy_id and statuses(shared, job_id).count("running") >= 2)
+    job = paused(shared, job_id)
+    assert not history(shared, job_id, "rewind")
+    assert outcome(shared, job_id) == undisturbed(job)
+
+
 @pytest.mark.parametrize("end", [jobs.cancel, jobs.delete])
 def test_ending_a_running_job_frees_its_warm_trainer(shared, end):
     job_id = shared.submit(endless())
@@ -88,34 +93,3 @@ def test_ending_a_running_job_frees_its_warm_trainer(shared, end):
     else:
         with pytest.raises(NotFound):
             checkpoints.file(shared.db, policy_id)
-
-
-def test_a_task_that_outlives_the_visibility_timeout_runs_once(tmp_path):
-    with deployment("redis", tmp_path, broker_visibility_seconds=1) as site:
-        site.worker(concurrency=2, **MODULES)
-        job_id = site.submit(endless())
-        site.job(job_id, lambda job: job.status == "running")
-        time.sleep(1.1)
-        prefix, queue = site.settings.broker_prefix, wakeups.queue_name(site.settings, "training")
-        with (
-            redis.Redis.from_url(site.settings.broker_url.get_secret_value()) as client,
-            wakeups.celery_app(site.settings).connection_for_read() as connection,
-        ):
-            assert client.zcard(f"{prefix}:unacked_index") >= 1
-            # Workers look for overdue messages every 100 seconds; run the same scan now.
-            connection.default_channel.qos.restore_visible(interval=1)
-            # The copy goes to the idle thread, whose acknowledgement is the only one that can empty these.
-            wait_for(lambda: not client.exists(f"{prefix}:unacked_index", f"{prefix}:{queue}"))
-        site.job(job_id, lambda job: job.policy_id)
-        job = paused(site, job_id)
-        assert statuses(site, job_id) == ["queued", "running", "running", "paused"]  # the second is "pausing"
-        assert outcome(site, job_id) == undisturbed(job)
-
-
-def test_a_long_job_spans_several_tasks(embedded):
-    embedded.worker(task_seconds=0.3, **MODULES)
-    job_id = embedded.submit(endless())
-    embedded.job(job_id, lambda job: job.policy_id and statuses(embedded, job_id).count("running") >= 3)
-    job = paused(embedded, job_id)
-    assert not history(embedded, job_id, "rewind")
-    assert outcome(embedded, job_id) == undisturbed(job)

@@ -25,7 +25,6 @@ def run(site, fault, total_steps=512):
     ("fault", "code", "cause"),
     [
         ("Raising", "exception", "RuntimeError: the simulator said"),
-        ("Crashing", "trainer_crashed", "killed by signal 9"),
         ("Hanging", "hung", "no step for 2 seconds"),
         ("Stammering", "hung", "no step for 2 seconds"),
         ("Greedy", "out_of_memory", "the trainer grew by"),
@@ -79,7 +78,10 @@ def test_a_fault_is_retried_and_harms_no_other_job_and_sigterm_loses_no_step(emb
     worker = site.worker(concurrency=2, max_attempts=2, checkpoint_seconds=1000, **MODULES)
     bystander = site.submit(endless("Leisurely-v0"))
     site.job(bystander, lambda job: job.policy_id)
-    assert statuses(site, run(site, "Crashing").id) == ["queued", "running", "queued", "running", "failed"]
+    crashed = run(site, "Crashing")
+    assert statuses(site, crashed.id) == ["queued", "running", "queued", "running", "failed"]
+    assert crashed.error["code"] == "trainer_crashed"
+    assert "killed by signal 9" in crashed.error["message"]
 
     seen, trainers = site.job(bystander), worker.descendants()
     assert worker.stop() == 0
