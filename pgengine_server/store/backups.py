@@ -70,7 +70,7 @@ def _copy_rows(source: sa.Connection, target: sa.Connection) -> None:
                 target.execute(table.insert(), rows)
     last_used = sa.text("SELECT setval(pg_get_serial_sequence(:name, 'number'), :seq)")
     for sequence in source.exec_driver_sql("SELECT name, seq FROM sqlite_sequence WHERE seq > 0").mappings():
-        target.execute(last_used, sequence)
+        target.execute(last_used, dict(sequence))
     target.exec_driver_sql(f"ANALYZE {', '.join(metadata.tables)}")
 
 
