@@ -17,7 +17,7 @@ from pgengine_server.store.changes import Moment
 
 router = APIRouter(tags=["jobs"])
 _EVENT = {"type": "object", "properties": {field: {"type": "string"} for field in ("id", "event", "data")}}
-_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {"itemSchema": _EVENT}}}}
+_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {"schema": _EVENT}}}}
 
 
 @router.get("/v1/events", response_class=StreamingResponse, responses=_STREAM)
