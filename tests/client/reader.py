@@ -20,7 +20,7 @@ from pgengine_server.settings import Settings
 from tests.server.harness import ROOT
 
 STEPS = 256
-OTHER_PROGRAMS = "make docker openssl python3 .venv-peers/bin/pip tensorboard createdb pg_dump pg_restore"
+OTHER_PROGRAMS = "make docker openssl python python3 .venv-peers/bin/pip tensorboard createdb pg_dump pg_restore"
 _ENVIRONMENT = {"PATH": "/nowhere", "LC_ALL": "C.UTF-8"}
 # Real bash, in which `pgengine` and `curl` hand their words to this process. Any program not named here fails.
 _SHELL = """
