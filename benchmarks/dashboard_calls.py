@@ -1,6 +1,6 @@
 """How long a dashboard's calls take with 10,000 jobs and a curve of a million points, and with ten times as much.
 
-python benchmarks/dashboard_calls.py [--scale 1 10] [--database-url URL]
+python -m benchmarks.dashboard_calls [--scale 1 10] [--database-url URL]
 
 The URL is of an empty PostgreSQL database, which is left filled; by default SQLite in a temporary folder.
 """
@@ -102,7 +102,7 @@ def milliseconds(http: httpx.Client, path: str) -> float:
 
 
 def main() -> None:
-    import rig  # pins this process to a core, which those who only want `fill` do not
+    from benchmarks import rig  # pins this process to a core, which those who only want `fill` do not
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, nargs="+", default=[1, 10], help="rising multiples of the size")

@@ -1,6 +1,6 @@
 """How long each view of the page takes to draw, with 10,000 jobs and a curve of a million points.
 
-python benchmarks/dashboard_views.py [--scale 1] [--rounds 3]
+python -m benchmarks.dashboard_views [--scale 1] [--rounds 3]
 
 A view has been drawn once it has its data and every plot in sight shows its lines. It is timed in a browser with an
 empty cache, on a reload, and when reached by a link in a tab that has plotted before. Needs `chromium` on the PATH.
@@ -15,10 +15,10 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-import rig
-from dashboard_calls import fill
 from playwright.sync_api import Browser, Page, sync_playwright
 
+from benchmarks import rig
+from benchmarks.dashboard_calls import fill
 from pgengine_client import Client
 from pgengine_server import store
 from pgengine_server.settings import Settings

@@ -8,8 +8,8 @@ from datetime import datetime
 from itertools import pairwise
 
 from fastapi.testclient import TestClient
-from rig import server, table
 
+from benchmarks.rig import server, table
 from pgengine_server import store
 from pgengine_server.api.app import create_app
 from pgengine_server.api.latency import QUERY_SECONDS

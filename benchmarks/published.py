@@ -10,7 +10,7 @@ import pgengine
 from benchmarks.tasks import judge
 
 SEEDS, STUDENTS_T = range(5), 2.776  # for a 95% interval of a mean of five
-_ACROBOT = {"n_envs": 16, "n_epochs": 4, "gae_lambda": 0.8}
+_ACROBOT = {"net_arch": [64, 64], "n_envs": 16, "n_steps": 128, "batch_size": 256, "n_epochs": 4, "gae_lambda": 0.8}
 _ACROBOT |= {"learning_rate": {"start": 2e-3, "end": 0}, "ent_coef": {"start": 0.02, "end": 0}}
 _CHEETAH = {"n_envs": 1, "n_steps": 2048, "batch_size": 128, "n_epochs": 10, "gamma": 0.98, "gae_lambda": 0.92}
 _CHEETAH |= {"learning_rate": {"start": 3e-4, "end": 0}, "log_std_init": -1}

@@ -9,8 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from film_prompts import PROMPTS
-
+from benchmarks.film_prompts import PROMPTS
 from pgengine_client import Client
 
 MODEL, CLASSIFIER = "distilbert/distilgpt2", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -43,18 +42,18 @@ with tempfile.TemporaryDirectory() as folder:
                 n_eval_episodes=options.episodes,
                 seed=0,
             )
-            print(f"{job['steps']} tokens in {time.perf_counter() - began:.0f} s, loading and evaluation included\n")
+            print(f"{job['steps']} tokens in {time.perf_counter() - began:.0f} s, loading and evaluation included:\n")
             checkpoints = client.checkpoints(job["id"])
             print("| Tokens | Positive, sampled | Positive, greedy | KL per sampled text |\n| --- | --- | --- | --- |")
             for each in checkpoints:
                 sampled, greedy = each["sampled"], each["greedy"]
                 print(f"| {each['step']} | {sampled['score']:.3f} | {greedy['score']:.3f} | {sampled['kl']:.2f} |")
-            print("\nThe best checkpoint on other held-out prompts:", job["evaluation"])
+            print(f"\nOn other held-out prompts, the job's policy scores {job['evaluation']['score']:.3f}.")
             for each in checkpoints[0], checkpoints[-1]:
-                print(f"\nAfter {each['step']} tokens:")
-                for sample in each["samples"]:
-                    mode = "greedy" if sample["deterministic"] else "sampled"
-                    print(f"- {mode}, {sample['reward']:.2f}: {sample['prompt']} |{sample['text']!r}")
-            print("\nServed:", repr(client.generate(job["id"], "The restaurant was", temperature=1, seed=0)["text"]))
+                print(f"\nSampled after {each['step']} tokens:\n")
+                for sample in (sample for sample in each["samples"] if not sample["deterministic"]):
+                    print(f"- *{sample['prompt']}* {' '.join(sample['text'].split())} ({sample['reward']:.2f})")
+            served = client.generate(job["id"], "The restaurant was", temperature=1, seed=0)["text"]
+            print("\nServed: *The restaurant was*", *served.split())
         finally:
             server.terminate()
