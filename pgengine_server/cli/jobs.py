@@ -23,7 +23,7 @@ def _print_jobs(*jobs: "Job") -> None:
             (
                 job["id"],
                 job["status"],
-                job["environment"] and job["environment"]["id"],
+                job["environment"] and (job["environment"].get("id") or job["environment"]["type"]),
                 job["algorithm"] or job["kind"],
                 f"{job['steps']}/{job['total_steps']}",
                 job["evaluation"] and job["evaluation"]["score"],

@@ -191,3 +191,9 @@ ALIASES = "a0: &a0 [0]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, 
 def test_a_bad_job_file_is_refused_with_its_cause(tmp_path, content, message):
     (tmp_path / "job").write_bytes(content)
     assert message in refusal("train", "-f", tmp_path / "job")
+
+
+def test_the_list_of_jobs_shows_one_whose_environment_has_no_id(client):
+    spaces = {"observation_space": {"type": "box", "shape": [1]}, "action_space": {"type": "discrete", "n": 2}}
+    client.cancel(client.submit({"type": "remote", **spaces}, "ppo")["id"])
+    assert "  remote  " in run("jobs", "--limit", 1)
