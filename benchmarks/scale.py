@@ -148,7 +148,7 @@ def main():
         costs(site, admin, redis.Redis.from_url(broker.url))
         while site.processes:
             site.processes.pop().stop()
-        crowd(site, admin, psutil.Process(database.process.pid), n_workers, 2 * n_workers)
+        crowd(site, admin, psutil.Process(database.process.pid), n_workers, n_workers)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,8 @@ from pgengine_server.settings import Settings, StartupError
 from pgengine_server.store.errors import Unavailable
 from pgengine_server.store.tables.columns import Instant
 
-_PRAGMAS = ("busy_timeout=30000", "foreign_keys=ON", f"journal_size_limit={16 * 2**20}")
+# Some builds overwrite all that is deleted, which for a large state blocks every writer for seconds.
+_PRAGMAS = ("busy_timeout=30000", "foreign_keys=ON", "secure_delete=FAST", f"journal_size_limit={16 * 2**20}")
 _POSTGRES_OPTIONS = {
     "connect_timeout": 5,
     "fallback_application_name": "pgengine",
