@@ -1,6 +1,5 @@
 """A policy's distribution over one action space."""
 
-import copy
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -87,9 +86,11 @@ class Distribution:
         n = len(outputs)
         if actions.shape != (n, self.width):
             raise ValueError(f"expected actions of shape {(n, self.width)}, got {actions.shape}")
+        return self._squashed_likelihood(outputs, actions) if self.squash else self._plain_likelihood(outputs, actions)
+
+    def _plain_likelihood(self, outputs: Matrix, actions: Matrix) -> Likelihood:
+        n = len(outputs)
         log_probs, entropies, scores = np.empty(n, np.float32), np.empty(n, np.float32), np.empty_like(outputs)
-        if self.squash:
-            return self._squashed_likelihood(outputs, actions)
         distributions.evaluate(self.choices, outputs, actions, log_probs, entropies, scores)
         return Likelihood(outputs, log_probs, entropies, scores)
 
@@ -100,9 +101,7 @@ class Distribution:
         held[:, self.gaussians :] = outputs[:, self.gaussians :].clip(
             distributions.LOG_STD_MIN, distributions.LOG_STD_MAX
         )
-        inner = copy.copy(self)
-        inner.squash = distributions.NO_SQUASH
-        likelihood = inner.likelihood(held, np.arctanh(actions.clip(-edge, edge)))
+        likelihood = self._plain_likelihood(held, np.arctanh(actions.clip(-edge, edge)))
         likelihood.scores[held != outputs] = 0
         return likelihood
 

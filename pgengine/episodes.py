@@ -12,10 +12,11 @@ from pydantic import StrictBool
 
 from pgengine.envs.catalogue import EnvironmentSpec, make_env
 from pgengine.errors import InvalidInput
+from pgengine.layout import require_fit
 from pgengine.policy import Policy
 from pgengine.spaces import from_gymnasium
+from pgengine.task import Task
 from pgengine.validation import Model, Seed, whole
-from pgengine.warm_start import same_layout
 
 _MOST_NUMBERS, _MOST_FRAMES, _MOST_FRAME_BYTES, _LONGEST_SIDE = 256, 251, 4 * 2**20, 600
 Ending = Literal["terminated", "truncated", "max_steps", "time_limit"]
@@ -108,8 +109,7 @@ def play(policy: Policy, request: PlayRequest, seconds: float = math.inf) -> Epi
     steps, states = list[Step](), list[Any]()
     with camera.env as env:
         observations, actions = from_gymnasium(env.observation_space), from_gymnasium(env.action_space)
-        if not (same_layout(info.observation_space, observations) and same_layout(info.action_space, actions)):
-            raise InvalidInput.of("environment", f"{request.environment.id} has other spaces than the policy")
+        require_fit(info, Task(None, observations, actions, None), request.environment.id)
         observation, extras = env.reset(seed=seed % 2**31)  # many simulators take no larger seed
         camera.take(0)
         ended: Ending | None = None

@@ -20,8 +20,9 @@ from pgengine.policy import Policy
 from pgengine.policy_info import PolicyInfo
 from pgengine.remote.collector import Feed
 from pgengine.remote.environment import RemoteEnvironment
+from pgengine.resolving import resolve
 from pgengine.run import Run
-from pgengine.spec import TrainRequest, TrainSpec, parse_request, resolve
+from pgengine.spec import TrainRequest, TrainSpec, parse_request
 from pgengine.text import info as text_info
 from pgengine.text import spec as text
 from pgengine.text.environment import Score, TextEnvironment

@@ -7,13 +7,22 @@ keep them with no code of their own.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from pgengine.errors import InvalidInput
 from pgengine.kernels.compile import Matrix, Matrix64
 from pgengine.networks.architecture import Image
 from pgengine.spaces import Agents, Box, Dict, Space, Tuple
+
+
+class HasSpaces(Protocol):
+    @property
+    def observation_space(self) -> Space: ...
+
+    @property
+    def action_space(self) -> Space: ...
 
 
 class Layout(NamedTuple):
@@ -58,6 +67,10 @@ class Layout(NamedTuple):
         """What one step hands on to the next."""
         return slice(self.space.width, self.stacked + self.memory)
 
+    def within(self, problem: HasSpaces) -> "Layout":
+        """For playing a problem with the `same_spaces`, whose bounds and precision may differ."""
+        return self._replace(space=problem.observation_space, actions=problem.action_space)
+
     def begin(self, observations: Matrix64) -> Matrix64:
         """Rows for the start of an episode: the first frame stands in for older ones, and memory is 0."""
         return np.hstack([*[observations] * self.frames, np.zeros((len(observations), self.carried))])
@@ -66,6 +79,27 @@ class Layout(NamedTuple):
         """The `state` columns of the rows that follow these."""
         older = rows[:, : self.stacked - self.space.width]
         return older if memory is None else np.hstack([older, memory])
+
+
+def same_layout(ours: Space, theirs: Space) -> bool:
+    """Whether their values mean the same, whatever their bounds and precision."""
+
+    def layout(space: Any) -> Any:
+        if isinstance(space, dict):
+            return {name: layout(value) for name, value in space.items() if name not in ("low", "high", "dtype")}
+        return [layout(part) for part in space] if isinstance(space, tuple) else space
+
+    return bool(layout(ours.model_dump()) == layout(theirs.model_dump()))
+
+
+def same_spaces(ours: HasSpaces, theirs: HasSpaces) -> bool:
+    names = "observation_space", "action_space"
+    return all(same_layout(getattr(ours, name), getattr(theirs, name)) for name in names)
+
+
+def require_fit(policy: HasSpaces, environment: HasSpaces, name: str) -> None:
+    if not same_spaces(policy, environment):
+        raise InvalidInput.of("environment", f"{name} has other spaces than the policy")
 
 
 def feature_count(space: Space) -> int:

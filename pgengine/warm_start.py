@@ -6,10 +6,10 @@ import numpy as np
 
 from pgengine.algorithms.hyperparameters import Hyperparameters
 from pgengine.errors import InvalidInput
+from pgengine.layout import same_layout
 from pgengine.networks.architecture import Architecture, Team, parts
 from pgengine.policy import Policy
 from pgengine.policy_info import PolicyInfo
-from pgengine.spaces import Space
 from pgengine.task import Task
 
 
@@ -42,17 +42,6 @@ def check(start: PolicyInfo, hp: Hyperparameters, actor: Architecture | Team, ta
     }
     for name in (name for name, agrees in agree.items() if not agrees):
         raise InvalidInput.of(f"hyperparameters.{name}", "differs from that of the policy in init_from; leave it out")
-
-
-def same_layout(ours: Space, theirs: Space) -> bool:
-    """Whether their values mean the same, whatever their bounds and precision."""
-
-    def layout(space: Any) -> Any:
-        if isinstance(space, dict):
-            return {name: layout(value) for name, value in space.items() if name not in ("low", "high", "dtype")}
-        return [layout(part) for part in space] if isinstance(space, tuple) else space
-
-    return bool(layout(ours.model_dump()) == layout(theirs.model_dump()))
 
 
 def adopt(policy: Policy, start: Policy) -> None:

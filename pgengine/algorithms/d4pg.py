@@ -45,9 +45,12 @@ class D4PG(Deterministic[D4PGHyperparameters]):
     def __init__(self, hp: D4PGHyperparameters, task: Task, seed: int) -> None:
         super().__init__(hp, task, seed)
         self.priorities, self.critic = Priorities(self.replay, hp.priority_alpha), self.critics.networks["critic"]
-        # Returns of size 1, and none beyond the atoms, where a rare large reward would lose its size.
-        self.reward_scaler = RewardScaler(hp.norm_reward, hp.gamma, hp.n_envs, 0.75 * max(-hp.v_min, hp.v_max))
         self.atoms = np.linspace(hp.v_min, hp.v_max, hp.n_atoms, dtype=np.float32)
+
+    def _reward_scaler(self) -> RewardScaler:
+        """Returns of size 1, and none beyond the atoms, where a rare large reward would lose its size."""
+        hp = self.hp
+        return RewardScaler(hp.norm_reward, hp.gamma, hp.n_envs, 0.75 * max(-hp.v_min, hp.v_max))
 
     @classmethod
     def check(cls, hp: D4PGHyperparameters, task: Task) -> None:

@@ -64,7 +64,10 @@ class OffPolicy(Algorithm[H]):
         self.policy = self._policy(self.actor, squash)
         self.features, self.width = self.policy.encoder.features, task.action_space.width
         self.replay = ReplayBuffer(hp.buffer_size, self.policy.encoder, self.width, hp.n_envs, hp.gamma, hp.n_steps)
-        self.reward_scaler = RewardScaler(hp.norm_reward, 0.0, hp.n_envs)
+        self.reward_scaler = self._reward_scaler()
+
+    def _reward_scaler(self) -> RewardScaler:
+        return RewardScaler(self.hp.norm_reward, 0.0, self.hp.n_envs)
 
     def begin(self, warm: bool) -> None:
         self.targets.load_state_dict(self.critics.state_dict())

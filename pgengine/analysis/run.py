@@ -67,7 +67,7 @@ class GradientAnalysis(Run):
         self.spec, self.total_steps, self.batches = spec, spec.total_steps, 0
         self.policy = policy.frozen() if policy else spec.uniform_policy()
         self.free, self.stream = self.policy.info.network.places(), new_stream(spec.seed, Purpose.UPDATES)
-        layout = self.policy.layout._replace(space=spec.observation_space, actions=spec.action_space)
+        layout = self.policy.layout.within(spec)
         self.envs = make_envs(spec.environment, 1, spec.horizon, layout)
         self.batch_player, self.episode_player = (
             Collector(self.envs, self.policy, Plan(1, n * spec.horizon, n, adapt=False), new_stream(0), spec.gamma)

@@ -8,7 +8,7 @@ from pgengine.algorithms.hyperparameters import Fraction, Positive
 from pgengine.distribution import Distribution
 from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
 from pgengine.errors import InvalidInput
-from pgengine.layout import feature_count
+from pgengine.layout import feature_count, require_fit
 from pgengine.networks.architecture import Architecture, parts
 from pgengine.networks.on_kernels import KernelBackend
 from pgengine.networks.weights import Weights
@@ -17,7 +17,6 @@ from pgengine.policy_info import PolicyInfo
 from pgengine.request import Request, check_memory
 from pgengine.spaces import Agents, Space
 from pgengine.validation import Model, whole
-from pgengine.warm_start import same_layout
 
 Batches = Annotated[int, whole(2, 10**8)]
 
@@ -81,10 +80,8 @@ def resolve_analysis(
     """The caller has filled in the request's `environment`, which `info` describes, and looked its `policy` up."""
     assert request.environment
     observations, actions = info.observation_space, info.action_space
-    if policy and not (
-        same_layout(policy.observation_space, observations) and same_layout(policy.action_space, actions)
-    ):
-        raise InvalidInput.of("environment", f"{info.id} has other spaces than the policy")
+    if policy:
+        require_fit(policy, info, info.id)
     if policy and (policy.squash == "mean" or isinstance(observations, Agents)):
         raise InvalidInput.of(
             "policy", f"{policy.algorithm} learns a deterministic policy, which has no score function"

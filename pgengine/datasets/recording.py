@@ -12,6 +12,7 @@ from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec, make_envs
 from pgengine.errors import InvalidInput
 from pgengine.kernels.distributions import GREEDY, SAMPLE
 from pgengine.kernels.random import new_stream
+from pgengine.layout import require_fit
 from pgengine.policy import Policy
 from pgengine.policy_info import PolicyInfo
 from pgengine.request import Request
@@ -21,7 +22,6 @@ from pgengine.seeding import Purpose
 from pgengine.spaces import Space
 from pgengine.state import State
 from pgengine.validation import Model, Steps
-from pgengine.warm_start import same_layout
 
 _STEPS_AT_ONCE = 100
 _OUTCOMES = ("reward", "terminated", "truncated")
@@ -55,8 +55,7 @@ class RecordSpec(Model):
 def resolve_recording(request: RecordRequest, info: EnvironmentInfo, policy: PolicyInfo, max_bytes: int) -> RecordSpec:
     assert request.environment
     observations, actions = info.observation_space, info.action_space
-    if not (same_layout(policy.observation_space, observations) and same_layout(policy.action_space, actions)):
-        raise InvalidInput.of("environment", f"{info.id} has other spaces than the policy")
+    require_fit(policy, info, info.id)
     most = max_bytes // (8 * (observations.width + actions.width + len(_OUTCOMES) + 2))  # with episode and line
     if request.total_steps > most:
         raise InvalidInput.of("total_steps", f"at most {most} such rows fit a dataset's limit of {max_bytes} bytes")
@@ -78,7 +77,7 @@ class Recording(Run):
 
     def __init__(self, spec: RecordSpec, state: bytes | None = None, *, policy: Policy) -> None:
         self.spec, self.total_steps, self.policy = spec, spec.total_steps, policy.frozen()
-        rows = policy.layout._replace(space=spec.observation_space, actions=spec.action_space)
+        rows = policy.layout.within(spec)
         envs = make_envs(spec.environment, 1, spec.time_limit, rows)
         self.collector = Collector(envs, self.policy, Plan(1, _STEPS_AT_ONCE, adapt=False), new_stream(0))
         width = spec.observation_space.width + spec.action_space.width + len(_OUTCOMES)

@@ -12,7 +12,7 @@ from pgengine.decisions.log import Log, unseen
 from pgengine.decisions.reward_model import RewardModel
 from pgengine.decisions.rule import unloggable
 from pgengine.errors import InvalidInput
-from pgengine.layout import Layout
+from pgengine.layout import Layout, same_layout
 from pgengine.policy import Policy
 from pgengine.policy_info import PolicyInfo
 from pgengine.request import Request, check_memory
@@ -20,7 +20,6 @@ from pgengine.results import Point
 from pgengine.run import Run
 from pgengine.spaces import Space
 from pgengine.validation import Model
-from pgengine.warm_start import same_layout
 
 _FOLDS = 3
 

@@ -13,12 +13,12 @@ from pgengine.demonstrations import DemonstrationCollector, Demonstrations, Held
 from pgengine.errors import InvalidInput
 from pgengine.kernels.compile import Stream
 from pgengine.kernels.distributions import MASKED
+from pgengine.layout import same_layout
 from pgengine.policy import Policy
 from pgengine.policy_info import LogMark
 from pgengine.results import Evaluation
 from pgengine.seeding import Purpose
 from pgengine.spaces import Space
-from pgengine.warm_start import same_layout
 
 _PARTS = 10
 

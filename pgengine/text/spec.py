@@ -12,7 +12,8 @@ from pgengine.algorithms.hyperparameters import Coefficient, Positive
 from pgengine.datasets.prompts import Prompts
 from pgengine.errors import InvalidInput
 from pgengine.request import check_memory
-from pgengine.spec import Training, TrainRequest, complete, settle
+from pgengine.resolving import complete, settle
+from pgengine.spec import Training, TrainRequest
 from pgengine.text.environment import BuiltIn, Classifier, Pattern, Temperature, TextEnvironment, TopK
 from pgengine.text.info import TextPolicyInfo
 from pgengine.validation import Model, nearest, validate, whole

@@ -6,11 +6,11 @@ from pydantic import AfterValidator, Field, StrictBool
 
 from pgengine.decisions import rule
 from pgengine.errors import InvalidInput
+from pgengine.layout import same_layout
 from pgengine.policy_info import PolicyInfo
 from pgengine.spaces import Space
 from pgengine.task import Spaces
 from pgengine.validation import Model, real, validate, whole
-from pgengine.warm_start import same_layout
 from pgengine_server.store import Conflict, Database, NotFound, checkpoints, deployments, uploads
 from pgengine_server.store.checkpoints import Checkpoint
 from pgengine_server.store.deployments import Change, Deployment, LookUp

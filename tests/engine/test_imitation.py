@@ -8,8 +8,9 @@ from pgengine.demonstrations import Demonstrations
 from pgengine.envs.catalogue import describe
 from pgengine.errors import InvalidInput
 from pgengine.query import Query, answer
+from pgengine.resolving import resolve
 from pgengine.spaces import from_gymnasium
-from pgengine.spec import parse_request, resolve
+from pgengine.spec import parse_request
 from pgengine.trainer import Trainer
 from tests.engine import reference
 from tests.engine.probes import UNIT, finish, fitting, probe, trained

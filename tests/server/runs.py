@@ -5,7 +5,8 @@ from unittest import mock
 import gymnasium
 
 from pgengine.envs.catalogue import describe
-from pgengine.spec import TrainSpec, parse_request, resolve
+from pgengine.resolving import resolve
+from pgengine.spec import TrainSpec, parse_request
 from pgengine.trainer import Trainer
 from pgengine_server.store import checkpoints, curves, events, jobs
 from tests.server import faulty_envs
