@@ -104,10 +104,6 @@ def _store(services: Services, body: bytes, options: ReadOptions, name: str | No
     return datasets.create(services.db, rows.to_bytes(), rows.info.model_dump(mode="json"), name)
 
 
-def load(services: Services, dataset_id: str) -> dataset.Dataset | prompts.Prompts:
-    return reading.from_bytes(datasets.file(services.db, datasets.get(services.db, dataset_id).id))
-
-
 @router.get("/v1/datasets")
 def list_datasets(services: UseServices, limit: Limit = 100, cursor: Cursor = None) -> DatasetPage:
     """Newest first."""
@@ -128,7 +124,7 @@ def get_dataset(dataset_id: str, services: UseServices) -> Dataset | Prompts:
 )
 def download_dataset(dataset_id: str, services: UseServices, format: writing.Format = "csv") -> Response:
     """A file that uploads again to the same rows."""
-    chunks = writing.write(load(services, dataset_id), format)
+    chunks = writing.write(reading.from_bytes(datasets.listed_file(services.db, dataset_id)), format)
     headers = {"Content-Disposition": f'attachment; filename="{dataset_id}.{format}"'}
     return StreamingResponse(chunks, headers=headers, media_type=_MEDIA_TYPES[format])
 

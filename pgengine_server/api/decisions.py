@@ -20,9 +20,9 @@ from pgengine.spaces import Space
 from pgengine.task import Spaces
 from pgengine.validation import Model, validate
 from pgengine_server.api.datasets import Dataset
-from pgengine_server.api.deployments import takes
 from pgengine_server.api.group_commit import MOST_ROWS
 from pgengine_server.api.inputs import parse_json, read_body, read_settings
+from pgengine_server.api.openapi import takes
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
 from pgengine_server.api.services import Services, UseServices

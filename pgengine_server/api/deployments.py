@@ -2,17 +2,17 @@
 
 import math
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from pgengine.decisions.rule import Logging
 from pgengine.spaces import Space
-from pgengine.validation import Model, validate
+from pgengine.validation import validate
 from pgengine_server.api import switching
 from pgengine_server.api.inputs import read_settings
-from pgengine_server.api.openapi import json_body
+from pgengine_server.api.openapi import takes
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
 from pgengine_server.api.services import Services, UseServices
@@ -59,11 +59,6 @@ class DeploymentPage(Page[Deployment]):
 
 class DeploymentChangePage(Page[DeploymentChange]):
     pass
-
-
-def takes(model: type[Model], examples: dict[str, Any], *, required: bool = True) -> dict[str, Any]:
-    """The options of a route with such a body."""
-    return {"responses": documented(404, 409, 413, 415), "openapi_extra": json_body(model, examples, required=required)}
 
 
 _EXAMPLES = {

@@ -15,8 +15,9 @@ from pgengine.spec import TrainRequest
 from pgengine.validation import nearest, validate, whole
 from pgengine_server import advancing
 from pgengine_server.api.services import Services
-from pgengine_server.api.submission import idempotency_of, look_up
+from pgengine_server.api.submission import look_up
 from pgengine_server.store import NotFound, backlog, experiments
+from pgengine_server.store.idempotency import Idempotency
 
 _CORNERS = 30
 
@@ -33,7 +34,7 @@ class ExperimentRequest(Request):
 
 async def submit(services: Services, body: object, key: str | None) -> str:
     """The experiment's id."""
-    db, idempotency = services.db, await run_in_threadpool(idempotency_of, key, body)
+    db, idempotency = services.db, await run_in_threadpool(Idempotency.of, key, body)
     if idempotency and (earlier := await run_in_threadpool(experiments.replay, db, idempotency)):
         return earlier.id
     await run_in_threadpool(backlog.require_room, db, services.settings, for_experiment=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from pgengine.errors import InvalidInput
@@ -16,7 +16,7 @@ from pgengine_server.api.inputs import read_settings
 from pgengine_server.api.openapi import json_body
 from pgengine_server.api.poller import unless_abandoned
 from pgengine_server.api.problems import documented
-from pgengine_server.api.resources import Cursor, Limit, Page, Resource
+from pgengine_server.api.resources import Cursor, IdempotencyKey, Limit, Page, Resource
 from pgengine_server.api.services import UseServices
 from pgengine_server.store import Database, NotFound, experiments, jobs, trials
 
@@ -127,10 +127,7 @@ async def create_experiment(
     request: Request,
     response: Response,
     services: UseServices,
-    key: Annotated[
-        str | None,
-        Header(alias="Idempotency-Key", min_length=1, max_length=255, description="Repeats give the first one again."),
-    ] = None,
+    key: IdempotencyKey = None,
 ) -> Experiment:
     """Run a job with several seeds, or search its hyperparameters and then run the winner with fresh seeds."""
     experiment_id = await submit(services, await read_settings(request), key)

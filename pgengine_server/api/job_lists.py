@@ -4,9 +4,8 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
-from pgengine_server.api import job_resources
 from pgengine_server.api.job_resources import Job
-from pgengine_server.api.resources import Cursor, Limit, Resource
+from pgengine_server.api.resources import Cursor, Limit, Page, Resource
 from pgengine_server.api.services import UseServices
 from pgengine_server.store import curves, job_lists, jobs
 
@@ -20,7 +19,7 @@ class Sparkline(Resource):
     values: list[float | None]
 
 
-class JobList(job_resources.JobPage):
+class JobList(Page[Job]):
     counts: dict[jobs.Status, int] | None = None
     """If asked for: how many jobs in each status pass the other filters."""
     sparklines: dict[str, Sparkline] | None = None

@@ -13,7 +13,7 @@ from pgengine.remote.environment import RemoteEnvironment
 from pgengine.results import Evaluation
 from pgengine.spaces import Space
 from pgengine.text.environment import TextEnvironment
-from pgengine_server.api.resources import Page, Resource
+from pgengine_server.api.resources import Resource
 from pgengine_server.store import jobs
 
 
@@ -98,7 +98,3 @@ class Job(RootModel[Annotated[TrainJob | RecordJob | AnalysisJob | EstimateJob, 
     @classmethod
     def of(cls, job: jobs.Job) -> Self:
         return cls.model_validate(vars(job) | job.spec)
-
-
-class JobPage(Page[Job]):
-    pass

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, BackgroundTasks, Header, Query, Request, Response
+from fastapi import APIRouter, BackgroundTasks, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from pgengine.jobs import KINDS
@@ -13,6 +13,7 @@ from pgengine_server.api.job_resources import Job
 from pgengine_server.api.openapi import JOB_REQUEST, json_body
 from pgengine_server.api.poller import unless_abandoned
 from pgengine_server.api.problems import documented
+from pgengine_server.api.resources import IdempotencyKey
 from pgengine_server.api.services import UseServices
 from pgengine_server.api.submission import environment_of, submit
 from pgengine_server.store import jobs
@@ -50,10 +51,7 @@ async def create_job(
     response: Response,
     services: UseServices,
     afterwards: BackgroundTasks,
-    key: Annotated[
-        str | None,
-        Header(alias="Idempotency-Key", min_length=1, max_length=255, description="Repeats give the first job again."),
-    ] = None,
+    key: IdempotencyKey = None,
 ) -> Job:
     """Queue a job of any kind. What can be known to fail is refused here."""
     job = await submit(services, await read_body(request, services.settings.max_body_bytes), key)

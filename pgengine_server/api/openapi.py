@@ -12,7 +12,7 @@ from pgengine.datasets.recording import RecordRequest
 from pgengine.decisions.estimate import EstimateRequest
 from pgengine.spec import REQUESTS
 from pgengine.text.spec import HYPERPARAMETERS as FOR_TEXT
-from pgengine_server.api.problems import ProblemDetails
+from pgengine_server.api.problems import ProblemDetails, documented
 
 JOB_REQUEST = "JobRequest"
 _REF = "#/components/schemas/{model}"
@@ -33,6 +33,11 @@ def json_body(model: type[BaseModel] | str, examples: dict[str, Any], *, require
         "examples": {summary: {"value": value} for summary, value in examples.items()},
     }
     return {"requestBody": {"required": required, "content": {"application/json": content}}}
+
+
+def takes(model: type[BaseModel], examples: dict[str, Any], *, required: bool = True) -> dict[str, Any]:
+    """The options of a route that changes something named in its path, as such a body asks."""
+    return {"responses": documented(404, 409, 413, 415), "openapi_extra": json_body(model, examples, required=required)}
 
 
 def complete(description: dict[str, Any]) -> dict[str, Any]:

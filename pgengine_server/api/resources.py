@@ -2,12 +2,16 @@
 
 from typing import Annotated, Generic, TypeVar
 
-from fastapi import Path, Query
+from fastapi import Header, Path, Query
 from pydantic import BaseModel, ConfigDict
 
 T = TypeVar("T")
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in the page.")]
 Cursor = Annotated[str | None, Query(description="The `next_cursor` of the page before.")]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(alias="Idempotency-Key", min_length=1, max_length=255, description="Repeats give the first one again."),
+]
 PolicyName = Annotated[
     str, Path(description="A checkpoint's id, a job's for its best checkpoint so far, or a deployment's name.")
 ]

@@ -1,24 +1,23 @@
 """From a request's body to a queued job. A body may be large, so all work on it is done off the event loop."""
 
-import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pydantic import TypeAdapter
 from starlette.concurrency import run_in_threadpool
 
+from pgengine.datasets import reading
 from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
 from pgengine.errors import InvalidInput
 from pgengine.jobs import KINDS, Given, JobRequest, parse, policy_info, with_environment
 from pgengine.spec import Environment
 from pgengine.text.environment import Scorer, TextEnvironment
 from pgengine_server import outgoing
-from pgengine_server.api import datasets
 from pgengine_server.api.inputs import parse_json
 from pgengine_server.api.services import Services
-from pgengine_server.store import Database, NotFound, backlog, checkpoints, jobs
+from pgengine_server.store import Database, NotFound, backlog, checkpoints, datasets, jobs
 from pgengine_server.store.checkpoints import Checkpoint
+from pgengine_server.store.idempotency import Idempotency
 
 _ENVIRONMENT = TypeAdapter[Environment | None](Environment | None)
 
@@ -40,16 +39,9 @@ async def look_up(services: Services, request: JobRequest) -> tuple[JobRequest, 
     return request, await run_in_threadpool(_given, services, request, info, source)
 
 
-def _parse(body: bytes, key: str | None) -> tuple[JobRequest, jobs.Idempotency | None]:
+def _parse(body: bytes, key: str | None) -> tuple[JobRequest, Idempotency | None]:
     value = parse_json(body or b"{}")
-    return parse(value), idempotency_of(key, value)
-
-
-def idempotency_of(key: str | None, value: object) -> jobs.Idempotency | None:
-    if not key:
-        return None
-    text = "".join(json.JSONEncoder(sort_keys=True).iterencode(value))  # in pieces, between which other threads run
-    return jobs.Idempotency(key, hashlib.sha256(text.encode()).hexdigest())
+    return parse(value), Idempotency.of(key, value)
 
 
 def _pin(db: Database, request: JobRequest) -> tuple[JobRequest, Checkpoint | None]:
@@ -73,7 +65,7 @@ def _given(
     settings, dataset_id = services.settings, getattr(request, "dataset", None)
     policy = policy_info(source.info) if source else None
     with _named_by("dataset"):
-        dataset = None if dataset_id is None else datasets.load(services, dataset_id)
+        dataset = None if dataset_id is None else reading.from_bytes(datasets.listed_file(services.db, dataset_id))
     for number, reward in enumerate(
         request.environment.rewards if isinstance(request.environment, TextEnvironment) else ()
     ):
@@ -83,7 +75,7 @@ def _given(
     return Given(environment, policy, dataset, *limits)
 
 
-def _create(db: Database, request: JobRequest, given: Given, idempotency: jobs.Idempotency | None) -> jobs.Job:
+def _create(db: Database, request: JobRequest, given: Given, idempotency: Idempotency | None) -> jobs.Job:
     kind = KINDS[request.kind]
     spec, source = kind.resolve(request, given).model_dump(mode="json"), getattr(request, kind.policy_field)
     with _named_by(kind.policy_field if source else "dataset"):

@@ -94,6 +94,11 @@ def file(db: Database, dataset_id: str) -> bytes:
     return data
 
 
+def listed_file(db: Database, dataset_id: str) -> bytes:
+    """NotFound once it is deleted, even while a job holds on to it."""
+    return file(db, get(db, dataset_id).id)
+
+
 def delete(db: Database, dataset_id: str) -> None:
     with db.write() as connection:
         unlist = datasets.update().where(datasets.c.id == dataset_id, _LISTED).values(purge_at=db.now())

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from pgengine_server.store import jobs, retention, trials
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
+from pgengine_server.store.idempotency import Idempotency
 from pgengine_server.store.paging import position
 from pgengine_server.store.tables import core
 from pgengine_server.store.tables.experiments import experiments
@@ -49,11 +50,11 @@ class Page(NamedTuple):
 _SELECT = sa.select(*(experiments.c[field.name] for field in fields(Experiment)))
 
 
-def create(db: Database, job: dict[str, Any], idempotency: jobs.Idempotency | None = None, **values: Any) -> Experiment:
+def create(db: Database, job: dict[str, Any], idempotency: Idempotency | None = None, **values: Any) -> Experiment:
     """Start one with no trials yet, or give the one that this key has made. It pins the checkpoint in `init_from`."""
     experiment_id = f"exp_{secrets.token_hex(12)}"
     if idempotency:
-        values |= {"idempotency_key": idempotency.key, "request_hash": idempotency.request_hash}
+        values |= idempotency._asdict()
     insert = db.insert(experiments).values(id=experiment_id, job=job, status="running", **values)
     while True:
         with db.write() as connection:
@@ -66,13 +67,10 @@ def create(db: Database, job: dict[str, Any], idempotency: jobs.Idempotency | No
             return earlier
 
 
-def replay(db: Database, idempotency: jobs.Idempotency) -> Experiment | None:
-    query = _SELECT.add_columns(experiments.c.request_hash).where(experiments.c.idempotency_key == idempotency.key)
+def replay(db: Database, idempotency: Idempotency) -> Experiment | None:
     with db.read() as connection:
-        row = connection.execute(query).first()
-    if row and row.request_hash != idempotency.request_hash:
-        raise Conflict(f"this Idempotency-Key was used for a different request, which made {row.id}")
-    return Experiment(*row[:-1]) if row else None
+        row = idempotency.earlier(connection, experiments)
+    return Experiment(*(getattr(row, field.name) for field in fields(Experiment))) if row else None
 
 
 def get(db: Database, experiment_id: str) -> Experiment:

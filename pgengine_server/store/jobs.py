@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import pydantic_core
 import sqlalchemy as sa
@@ -14,6 +14,7 @@ from pgengine_server.store import blobs, changes, datasets, retention, webhooks
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
 from pgengine_server.store.events import NewEvent
+from pgengine_server.store.idempotency import Idempotency
 from pgengine_server.store.tables.core import checkpoints, chunks, jobs
 from pgengine_server.store.tables.watching import events
 
@@ -57,11 +58,6 @@ class Job:
         return self.status in ENDED
 
 
-class Idempotency(NamedTuple):
-    key: str
-    request_hash: str
-
-
 def create(
     db: Database,
     spec: dict[str, Any],
@@ -86,11 +82,8 @@ def create(
 
 
 def replay(db: Database, idempotency: Idempotency) -> Job | None:
-    """The job that this key has made, if any. Conflict if the key came with another request."""
     with db.read() as connection:
-        row = connection.execute(jobs.select().where(jobs.c.idempotency_key == idempotency.key)).first()
-    if row and row.request_hash != idempotency.request_hash:
-        raise Conflict(f"this Idempotency-Key was used for a different request, which made {row.id}")
+        row = idempotency.earlier(connection, jobs)
     return snapshot(row) if row else None
 
 
@@ -198,11 +191,10 @@ def add(
         spec=spec | {"environment": environment | {"kwargs": None}} if apart else spec,
         dataset=spec.get("dataset"),
         total_steps=spec["total_steps"],
-        idempotency_key=idempotency and idempotency.key,
-        request_hash=idempotency and idempotency.request_hash,
         status="queued",
         created_at=db.now(),
         queued_at=db.now(),
+        **idempotency._asdict() if idempotency else {},
     )
     row = connection.execute(insert.on_conflict_do_nothing().returning(jobs)).first()
     if row is None:

@@ -26,6 +26,7 @@ from pgengine_server.store import (
     tables,
 )
 from pgengine_server.store.errors import Fenced
+from pgengine_server.store.idempotency import Idempotency
 from pgengine_server.store.leases import Failure, NewCheckpoint, Progress
 from pgengine_server.store.wakeups import Wakeups
 from tests.server.harness import deployment, wait_for
@@ -87,10 +88,10 @@ def together(function, times=8):
 
 
 def test_one_key_makes_one_job(db):
-    made = together(lambda: jobs.create(db, SPEC, idempotency=jobs.Idempotency("key", "a")).id)
+    made = together(lambda: jobs.create(db, SPEC, idempotency=Idempotency("key", "a")).id)
     assert len(set(made)) == count(db, tables.core.jobs) == 1
     with pytest.raises(Conflict):
-        jobs.create(db, SPEC, idempotency=jobs.Idempotency("key", "b"))
+        jobs.create(db, SPEC, idempotency=Idempotency("key", "b"))
 
 
 def test_each_job_is_claimed_once(db):
