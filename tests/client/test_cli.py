@@ -4,10 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from typer.testing import CliRunner
 
 import pgengine
-from pgengine_server.cli import app
+from tests.client.commands import invoke, refusal, run
 from tests.server.calls import ENDLESS, TINY
 from tests.server.harness import ROOT, free_port, wait_for
 
@@ -18,23 +17,6 @@ JOB_JSON = {"environment": "CartPole-v1", "algorithm": "ppo", "name": "Zoë", "t
 JOB_JSON["hyperparameters"] = {"learning_rate": 0.001}
 
 pytestmark = pytest.mark.usefixtures("client")
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-
-def run(*arguments):
-    result = invoke(*arguments)
-    assert result.exit_code == 0, result.output
-    return result.stdout
-
-
-def refusal(*arguments):
-    result = invoke(*arguments)
-    assert (result.exit_code, result.stdout) == (1, "")
-    assert result.stderr.count("error: ") == 1
-    return result.stderr.splitlines()[-1]
 
 
 def test_help_imports_nothing_heavy():

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pgengine_client import ApiError, Client
+from tests.client.commands import refusal, run
 from tests.client.conftest import KEY
-from tests.client.test_cli import refusal, run
 from tests.server.calls import OBSERVATION
 from tests.server.harness import ROOT, wait_for
 

@@ -8,8 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from pgengine_client import ApiError
 from pgengine_client.experiments import ExperimentFailed
+from tests.client.commands import refusal, run
 from tests.client.conftest import KEY
-from tests.client.test_cli import refusal, run
 from tests.server.calls import ENDLESS, OBSERVATION, TINY
 from tests.server.harness import wait_for
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from pgengine_client import ApiError
+from tests.client.commands import invoke, refusal, run
 from tests.client.conftest import KEY
-from tests.client.test_cli import invoke, refusal, run
 from tests.server.calls import TINY, connect, ok, problem
 from tests.server.harness import wait_for
 

@@ -2,13 +2,12 @@ import json
 
 import standardwebhooks
 
-from tests.client.test_cli import refusal, run
+from tests.client.commands import refusal, run
 from tests.server.calls import TINY
 from tests.server.harness import wait_for
-from tests.server.test_webhooks import receiver  # noqa: F401
 
 
-def test_a_worker_tells_of_a_jobs_end(client, receiver):  # noqa: F811
+def test_a_worker_tells_of_a_jobs_end(client, receiver):
     secret = run("webhooks", "add", f"{receiver.url}/204", "--event", "job.succeeded", "--name", "mine").strip()
     webhook_id = client.webhooks()[0]["id"]
     try:

@@ -20,7 +20,7 @@ from tests.engine import logs, reference
 from tests.engine.logs import ALLOWED, CHOICES, estimated, explored, logged, random_policy, table, value
 from tests.engine.probes import finish
 from tests.engine.reference import assert_close, gradients, leaves, network
-from tests.engine.test_gradients import change
+from tests.engine.updates import change
 
 CANDIDATE, LOGGING = random_policy(1, 0.7), table(random_policy(2, 0.4))
 UNIFORM = explored(LOGGING, 1)

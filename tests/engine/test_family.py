@@ -17,8 +17,8 @@ from tests.engine import reference
 from tests.engine.answers import GRIDWORLD
 from tests.engine.probes import probe, quick_spec, team, trained
 from tests.engine.reference import assert_close, gradients, leaves, network
-from tests.engine.test_gradients import PLAIN, action_spaces, change, collected, standardised
 from tests.engine.test_textbook_updates import next_steps, softmax
+from tests.engine.updates import PLAIN, action_spaces, change, collected, standardised
 
 BOX, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
 

@@ -6,38 +6,12 @@ import torch
 from gymnasium import spaces
 from torch.distributions import Normal, TanhTransform
 
-from pgengine.kernels.distributions import SAMPLE, reparameterise
-from pgengine.trainer import Trainer
+from pgengine.kernels.distributions import reparameterise
 from tests.engine import reference
-from tests.engine.probes import probe, quick_spec
 from tests.engine.reference import assert_close, gradients, leaves, network
+from tests.engine.updates import action_spaces, change, collected, standardised
 
 # With plain SGD at rate 1, the change in the weights is the gradient.
-PLAIN = {"optimizer": "sgd", "learning_rate": 1.0, "max_grad_norm": None, "net_arch": [7, 5], "gamma": 0.9}
-action_spaces = pytest.mark.parametrize(
-    "actions", [spaces.Discrete(3), spaces.Box(-1, 1, (2,))], ids=["discrete", "box"]
-)
-
-
-def collected(algorithm, actions, **hyperparameters):
-    environment = probe(
-        lambda observation, action: float(observation[0] * np.sum(action) + 1),
-        actions,
-        spaces.Box(-9, 9, (3,)),
-        lambda rng: rng.standard_normal(3, np.float32),
-        length=5,
-    )
-    trainer = Trainer(quick_spec({"id": environment, "max_episode_steps": 9}, algorithm, **PLAIN | hyperparameters))
-    return trainer.algorithm, trainer.collector.collect(SAMPLE)
-
-
-def change(weights, before):
-    return {name: array - before[name].detach().numpy() for name, array in weights.state_dict().items()}
-
-
-def standardised(advantages):
-    advantages = torch.tensor(advantages).double()
-    return (advantages - advantages.mean()) / advantages.std()
 
 
 @action_spaces

@@ -15,7 +15,7 @@ from pgengine.trainer import Trainer
 from tests.engine import reference
 from tests.engine.probes import UNIT, finish, fitting, probe, trained
 from tests.engine.reference import assert_close, gradients, leaves, network
-from tests.engine.test_gradients import PLAIN, change
+from tests.engine.updates import PLAIN, change
 
 OBSERVATIONS = spaces.Box(-np.inf, np.inf, (1,))
 MIXED = spaces.Tuple([spaces.Box(10, 30, (1,)), spaces.Discrete(3, start=5)])

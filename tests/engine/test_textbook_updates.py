@@ -12,7 +12,7 @@ from tests.engine import reference
 from tests.engine.answers import CORRIDOR, GRIDWORLD, LQR, mdp_of
 from tests.engine.probes import probe, quick_spec
 from tests.engine.reference import assert_close, gradients, leaves, network
-from tests.engine.test_gradients import action_spaces, change, collected, standardised
+from tests.engine.updates import action_spaces, change, collected, standardised
 
 ETA, ETA_V, GAMMA = 0.01, 0.1, 0.9
 TEXTBOOK = {

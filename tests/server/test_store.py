@@ -6,7 +6,6 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import sqlalchemy as sa
 
 from pgengine.errors import InvalidInput
 from pgengine_server.settings import Settings
@@ -27,17 +26,10 @@ from pgengine_server.store import (
 )
 from pgengine_server.store.errors import Fenced
 from pgengine_server.store.idempotency import Idempotency
-from pgengine_server.store.leases import Failure, NewCheckpoint, Progress
+from pgengine_server.store.leases import Failure, Progress
 from pgengine_server.store.wakeups import Wakeups
-from tests.server.harness import deployment, wait_for
-
-SPEC = {"total_steps": 100, "algorithm": "ppo", "environment": {"id": "CartPole-v1"}}
-
-
-@pytest.fixture(scope="module", params=["embedded", "postgres"])
-def shared(request, tmp_path_factory):
-    with deployment(request.param, tmp_path_factory.mktemp("store")) as site:
-        yield site
+from tests.server.harness import wait_for
+from tests.server.stored import SPEC, claim, count, files, lose_worker, progress, started
 
 
 @pytest.fixture
@@ -46,40 +38,6 @@ def db(shared):
         connection.execute(tables.core.pins.delete())
         connection.execute(tables.core.jobs.delete())
     return shared.db
-
-
-def claim(db, **settings):
-    return leases.claim(db, Settings(**settings), "worker")
-
-
-def started(db, **settings):
-    jobs.create(db, SPEC)
-    return claim(db, **settings)
-
-
-def lose_worker(db, **settings):
-    [job] = leases.recover(db, Settings(**settings), ["worker"])
-    return job
-
-
-def pieces(data):
-    return [row["data"] for row in blobs.split(data)]
-
-
-def files(lease):
-    return {name: b"".join(blob) for name, blob in lease.inputs().files.items()}
-
-
-def progress(step, *, state=None, policy=None):
-    evaluation = {"score": step}
-    details = {"info": {}} | dict.fromkeys(("evaluation", "greedy", "sampled", "confirmed"), evaluation)
-    saved = [NewCheckpoint(step, details, str(hash(policy)), [policy])] if policy else []
-    return Progress(step, points=[("loss", step, 0.0, 1 / step)], checkpoints=saved, state=state and pieces(state))
-
-
-def count(db, table):
-    with db.read() as connection:
-        return connection.scalar(sa.select(sa.func.count()).select_from(table))
 
 
 def together(function, times=8):

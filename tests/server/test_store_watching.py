@@ -11,23 +11,16 @@ from hypothesis import strategies as st
 from pgengine.errors import InvalidInput
 from pgengine_server.store import changes, curves, job_lists, jobs, levels, tables
 from pgengine_server.store.curves import Selection
-from tests.server.harness import deployment
+from tests.server.stored import SPEC
 
-SPEC = {"total_steps": 100, "algorithm": "ppo", "environment": {"id": "CartPole-v1"}}
 MAIN = "rollout/ep_rew_mean"
-
-
-@pytest.fixture(scope="module", params=["embedded", "postgres"])
-def shared(request, tmp_path_factory):
-    with deployment(request.param, tmp_path_factory.mktemp("watching")) as site:
-        yield site.db
 
 
 @pytest.fixture
 def db(shared):
-    with shared.write() as connection:
+    with shared.db.write() as connection:
         connection.execute(tables.core.jobs.delete())
-    return shared
+    return shared.db
 
 
 def write(db, job, values, name=MAIN):

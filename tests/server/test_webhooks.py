@@ -3,7 +3,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import standardwebhooks
@@ -17,34 +16,7 @@ from pgengine_server.store.tables.webhooks import deliveries
 from pgengine_server.worker import courier
 from tests.server.calls import ok, problem
 from tests.server.harness import deployment, wait_for
-
-SPEC = {"total_steps": 100, "algorithm": "ppo", "environment": {"id": "CartPole-v1"}}
-
-
-class Receiver(BaseHTTPRequestHandler):
-    """Answers with the status in its path. /drip never ends its headers, and /endless its body."""
-
-    def do_POST(self):
-        self.server.received.append(
-            (self.path, dict(self.headers), self.rfile.read(int(self.headers["Content-Length"])))
-        )
-        with suppress(OSError):
-            if self.path[1:].isdigit():
-                self.wfile.write(f"HTTP/1.0 {self.path[1:]} X\r\nLocation: /204\r\n\r\n".encode())
-                return
-            self.wfile.write(b"HTTP/1.0 200 OK\r\n" + (b"X: " if self.path == "/drip" else b"\r\n"))
-            while not self.server.closing.wait(0.02):
-                self.wfile.write(b"x")
-
-
-@pytest.fixture
-def receiver():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.received, server.closing, server.url = [], threading.Event(), f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.closing.set()
-        server.shutdown()
+from tests.server.stored import SPEC
 
 
 @pytest.fixture(scope="module", params=["embedded", "postgres"])
