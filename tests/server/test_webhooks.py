@@ -75,8 +75,8 @@ def test_a_jobs_end_is_told_and_signed(site, receiver):
     assert not log(site, failures)
 
     jobs.resume(site.db, job.id)
-    leases.claim(site.db, site.settings, "worker")
-    leases.recover(site.db, Settings(max_attempts=1), ["worker"])
+    while leases.claim(site.db, site.settings, "worker"):  # a lost worker costs only part of an attempt
+        leases.recover(site.db, Settings(max_attempts=1), ["worker"])
     assert [each["payload"]["data"]["error"]["code"] for each in log(site, failures)] == ["worker_lost"]
 
 
