@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
 from pgengine.errors import InvalidInput
-from pgengine_server.api import curve_files
+from pgengine_server.api import curve_files, files
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Page, Resource
 from pgengine_server.api.services import UseServices
@@ -57,8 +57,7 @@ class CurveList(Page[Curve]):
 
 
 def _files(binary_type: str) -> dict[int | str, dict[str, Any]]:
-    text, binary = {"schema": {"type": "string"}}, {"schema": {"type": "string", "format": "binary"}}
-    return {200: {"content": {"text/csv": text, binary_type: binary}}}
+    return {200: {"content": {"text/csv": {"schema": {"type": "string"}}, **files.binary(binary_type)}}}
 
 
 @router.get("/v1/jobs/{job_id}/curves/names")
@@ -67,7 +66,7 @@ def list_curves(job_id: str, services: UseServices) -> CurveList:
     return CurveList.model_validate({"data": curves.listed(services.db, job_id)})
 
 
-@router.get("/v1/jobs/{job_id}/curves", response_model=CurvePage, responses=_files("application/octet-stream"))
+@router.get("/v1/jobs/{job_id}/curves", response_model=CurvePage, responses=_files(files.BYTES))
 def get_curves(
     job_id: str,
     services: UseServices,
@@ -83,7 +82,7 @@ def get_curves(
         return _download(curve_files.as_csv([reading], with_jobs=False), f"{reading.job_id}.csv", "text/csv")
     if format == "tensorboard":
         file_name = curve_files.event_file_name(reading)
-        return _download(curve_files.as_event_file(reading), file_name, "application/octet-stream")
+        return _download(curve_files.as_event_file(reading), file_name, files.BYTES)
     rows = (point._asdict() for point in reading.points)
     return StreamingResponse(curve_files.as_json(rows, last_event=reading.last_event), media_type="application/json")
 
@@ -116,4 +115,4 @@ def _selection(names: list[str], max_points: int | None, min_step: int, max_step
 
 
 def _download(pieces: Iterator[bytes], file_name: str, media_type: str) -> Response:
-    return StreamingResponse(pieces, 200, {"Content-Disposition": f'attachment; filename="{file_name}"'}, media_type)
+    return StreamingResponse(pieces, 200, files.attachment(file_name), media_type)

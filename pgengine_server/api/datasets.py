@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
 
 from pgengine.datasets import dataset, prompts, reading, writing
 from pgengine.datasets.columns import ReadOptions
 from pgengine.errors import InvalidInput
 from pgengine.validation import Model, validate
+from pgengine_server.api import files
 from pgengine_server.api.inputs import parse_json, read_bytes
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page
@@ -89,9 +89,7 @@ async def create_dataset(
         except InvalidInput:
             raise InvalidInput.of(field, "not valid JSON") from None
     options = validate(ReadOptions, {field: value for field, value in given.items() if value is not None})
-    headers = request.headers
-    if headers.get("content-type", "").startswith("multipart/") or "content-encoding" in headers:
-        raise HTTPException(415, "send the file itself as the body, uncompressed, as curl --data-binary @FILE does")
+    files.require_bare(request)
     body = await read_bytes(request, services.settings.max_dataset_bytes)
     async with services.dataset_work:
         stored = await run_in_threadpool(_store, services, body, options, name)
@@ -125,7 +123,7 @@ def get_dataset(dataset_id: str, services: UseServices) -> Dataset | Prompts:
 def download_dataset(dataset_id: str, services: UseServices, format: writing.Format = "csv") -> Response:
     """A file that uploads again to the same rows."""
     chunks = writing.write(reading.from_bytes(datasets.listed_file(services.db, dataset_id)), format)
-    headers = {"Content-Disposition": f'attachment; filename="{dataset_id}.{format}"'}
+    headers = files.attachment(f"{dataset_id}.{format}")
     return StreamingResponse(chunks, headers=headers, media_type=_MEDIA_TYPES[format])
 
 

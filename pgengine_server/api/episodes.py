@@ -11,6 +11,7 @@ from pgengine.analysis import table
 from pgengine.envs.catalogue import EnvironmentSpec
 from pgengine.episodes import PlayRequest
 from pgengine.errors import InvalidInput
+from pgengine.text.info import is_text
 from pgengine.validation import validate
 from pgengine_server.api.inputs import read_settings
 from pgengine_server.api.openapi import json_body
@@ -41,7 +42,7 @@ async def play_episode(policy: PolicyName, request: Request, services: UseServic
     """One episode, played on an inference worker: every step, and pictures if the environment draws any."""
     wanted = validate(PlayRequest, await read_settings(request))
     checkpoint, trained_in, _ = await run_in_threadpool(_origin, services.db, policy)
-    if "observation_space" not in checkpoint.info:
+    if is_text(checkpoint.info):
         raise InvalidInput.of("policy", "it does not act in an environment")
     if not (environment := wanted.environment or trained_in):
         raise InvalidInput.of("environment", "required: this policy was not trained in a registered environment")

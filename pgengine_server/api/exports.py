@@ -14,6 +14,8 @@ from starlette.requests import ClientDisconnect
 
 from pgengine.errors import InvalidFile, InvalidInput
 from pgengine.export.checking import check_file
+from pgengine.text.info import is_text
+from pgengine_server.api import files
 from pgengine_server.api.policies import Policy
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, PolicyName
@@ -22,7 +24,6 @@ from pgengine_server.store import Database, checkpoints, uploads
 from pgengine_server.store.checkpoints import Checkpoint
 
 router = APIRouter(tags=["policies"])
-_FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
 
 class PolicyPage(Page[Policy]):
@@ -30,13 +31,15 @@ class PolicyPage(Page[Policy]):
 
 
 def require_spaces(checkpoint: Checkpoint) -> None:
-    if "observation_space" not in checkpoint.info:
+    if is_text(checkpoint.info):
         message = f"this is a language model, which has no such tensors; download /v1/policies/{checkpoint.id}/model"
         raise InvalidInput.of("policy", message)
 
 
 @router.get(
-    "/v1/policies/{policy}/onnx", response_class=Response, responses={200: {"content": _FILE}, **documented(404, 409)}
+    "/v1/policies/{policy}/onnx",
+    response_class=Response,
+    responses={200: {"content": files.binary()}, **documented(404, 409)},
 )
 async def export_onnx(
     policy: PolicyName,
@@ -53,15 +56,15 @@ async def export_onnx(
         raise InvalidInput.of("policy", f"larger than {limit} bytes: download its file and use pgengine.export_onnx")
     options = orjson.dumps({"deterministic": deterministic, "action_mask": action_mask})
     reply = await services.workers.ask("export", checkpoint.id, options)
-    headers = {"Content-Disposition": f'attachment; filename="{checkpoint.id}.onnx"'}
-    return Response(await run_in_threadpool(base64.b64decode, reply["model"]), 200, headers, "application/octet-stream")
+    headers = files.attachment(f"{checkpoint.id}.onnx")
+    return Response(await run_in_threadpool(base64.b64decode, reply["model"]), 200, headers, files.BYTES)
 
 
 @router.post(
     "/v1/policies",
     status_code=201,
     responses=documented(400, 413, 415),
-    openapi_extra={"requestBody": {"required": True, "content": _FILE}},
+    openapi_extra={"requestBody": {"required": True, "content": files.binary()}},
 )
 async def upload_policy(
     request: Request,
@@ -70,9 +73,7 @@ async def upload_policy(
     name: Annotated[str | None, Query(max_length=200, description="A label for people.")] = None,
 ) -> Policy:
     """The body is a policy's file, as `curl --data-binary @FILE` sends it. The same file always has the same id."""
-    headers = request.headers
-    if headers.get("content-type", "").startswith("multipart/") or "content-encoding" in headers:
-        raise HTTPException(415, "send the file itself as the body, uncompressed, as curl --data-binary @FILE does")
+    files.require_bare(request)
     with NamedTemporaryFile() as file:
         await _receive(request, file, services.settings.max_policy_bytes)
         async with services.dataset_work:

@@ -12,6 +12,7 @@ from pgengine.text.environment import TextEnvironment
 from pgengine.text.info import is_text
 from pgengine.text.query import Generation, TextQuery
 from pgengine.validation import validate
+from pgengine_server.api import files
 from pgengine_server.api.inputs import parse_json, read_body
 from pgengine_server.api.openapi import json_body
 from pgengine_server.api.problems import documented
@@ -81,14 +82,14 @@ async def generate(policy: PolicyName, request: Request, services: UseServices) 
     "/v1/policies/{policy}/model",
     response_class=Response,
     responses={
-        200: {"content": {"application/zip": {"schema": {"type": "string", "format": "binary"}}}},
+        200: {"content": files.binary("application/zip")},
         **documented(404, 409),
     },
 )
 def download_model(policy: PolicyName, services: UseServices) -> Response:
     """A language model as a zip of the folder that `from_pretrained` opens: its weights or adapter, and tokenizer."""
     checkpoint = _language_model(checkpoints.resolve(services.db, policy))
-    headers = {"Content-Disposition": f'attachment; filename="{checkpoint.id}.zip"'}
+    headers = files.attachment(f"{checkpoint.id}.zip")
     return StreamingResponse(folder.zipped(blobs.stream(services.db, checkpoint.id)), 200, headers, "application/zip")
 
 

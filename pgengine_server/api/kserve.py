@@ -16,7 +16,7 @@ from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pgengine.export.signature import Signature, Tensor
-from pgengine_server.api import health, problems, tensor_queries, tensors
+from pgengine_server.api import files, health, problems, tensor_queries, tensors
 from pgengine_server.api.exports import require_spaces
 from pgengine_server.api.inputs import read_bytes
 from pgengine_server.api.openapi import json_body
@@ -124,15 +124,14 @@ async def get_model_metadata(policy: PolicyName, services: UseServices) -> Model
 
 
 _EXAMPLE = {"inputs": [{"name": "observation", "datatype": "FP32", "shape": [1, 4], "data": [0, 0.1, 0, -0.1]}]}
-_BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 _BODY = json_body(tensors.InferenceRequest, {"One observation": _EXAMPLE})
-_BODY["requestBody"]["content"] |= _BINARY
+_BODY["requestBody"]["content"] |= files.binary()
 
 
 @router.post(
     _INFER,
     response_model=InferenceResponse,
-    responses={200: {"content": _BINARY}, **_errors(400, 404, 409, 413, 415)},
+    responses={200: {"content": files.binary()}, **_errors(400, 404, 409, 413, 415)},
     openapi_extra=_BODY,
 )
 async def infer(policy: PolicyName, request: Request, services: UseServices) -> Response:

@@ -8,6 +8,7 @@ from fastapi.responses import StreamingResponse
 from pgengine.networks.architecture import Architecture, Team
 from pgengine.spaces import Space
 from pgengine.text.info import LanguageNetwork, Sampling, is_text
+from pgengine_server.api import files
 from pgengine_server.api.checkpoints import Checkpoint
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import PolicyName
@@ -54,13 +55,10 @@ def get_policy(policy: PolicyName, services: UseServices) -> Policy | TextPolicy
 @router.get(
     "/v1/policies/{policy}/file",
     response_class=Response,
-    responses={200: {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}},
+    responses={200: {"content": files.binary()}},
 )
 def download_policy(policy: PolicyName, services: UseServices) -> Response:
     """A safetensors file that `pgengine.load` opens."""
     checkpoint = checkpoints.resolve(services.db, policy)
-    headers = {
-        "Content-Disposition": f'attachment; filename="{checkpoint.id}.safetensors"',
-        "Content-Length": str(checkpoint.size),
-    }
-    return StreamingResponse(blobs.stream(services.db, checkpoint.id), 200, headers, "application/octet-stream")
+    headers = files.attachment(f"{checkpoint.id}.safetensors") | {"Content-Length": str(checkpoint.size)}
+    return StreamingResponse(blobs.stream(services.db, checkpoint.id), 200, headers, files.BYTES)
