@@ -1,15 +1,13 @@
 """Experiments, which run several seeds or a search; and comparisons."""
 
 import math
-import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack, cast
 
 from pgengine_client.connection import Connection, path_of
 from pgengine_client.errors import ClientError
-
-_LONGEST_POLL = 20.0
+from pgengine_client.waiting import polls
 
 
 class ExperimentOptions(TypedDict, total=False):
@@ -93,13 +91,11 @@ class Experiments(Connection):
 
     def wait_for_experiment(self, experiment_id: str, timeout: float = math.inf) -> Experiment:
         """Once it has ended, however it did. Raises TimeoutError after `timeout` seconds."""
-        deadline = time.monotonic() + timeout
-        while True:
-            experiment = self.experiment(experiment_id, wait=min(max(deadline - time.monotonic(), 0), _LONGEST_POLL))
+        for seconds in polls(timeout):
+            experiment = self.experiment(experiment_id, wait=seconds)
             if experiment["status"] != "running":
                 return experiment
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"{experiment_id} is still running after {timeout:g} seconds")
+        raise TimeoutError(f"{experiment_id} is still running after {timeout:g} seconds")
 
     def cancel_experiment(self, experiment_id: str) -> Experiment:
         return cast(Experiment, self._send("POST", path_of("experiments", experiment_id, "cancel")).json())

@@ -21,11 +21,11 @@ from pgengine_client.resources import (
     RecordOptions,
 )
 from pgengine_client.streams import parse_events
+from pgengine_client.waiting import polls
 from pgengine_client.watching import CurveRange, Watching
 
 Environment = str | Mapping[str, Any] | None
 _ENDED = ("succeeded", "failed", "cancelled")
-_LONGEST_POLL = 20.0
 
 
 class JobFilter(TypedDict, total=False):
@@ -85,14 +85,11 @@ class Jobs(Watching):
 
     def wait(self, job_id: str, timeout: float = math.inf) -> Job:
         """The job once it has ended, however it did. Raises TimeoutError after `timeout` seconds."""
-        deadline = time.monotonic() + timeout
-        while True:
-            seconds = min(max(deadline - time.monotonic(), 0), _LONGEST_POLL)
+        for seconds in polls(timeout):
             job: Job = self._send("GET", path_of("jobs", job_id), params={"wait": seconds}).json()
             if job["status"] in _ENDED:
                 return job
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"{job_id} is still {job['status']} after {timeout:g} seconds")
+        raise TimeoutError(f"{job_id} is still {job['status']} after {timeout:g} seconds")
 
     def cancel(self, job_id: str) -> Job:
         return cast(Job, self._send("POST", path_of("jobs", job_id, "cancel"), retry=False).json())

@@ -5,14 +5,23 @@ from typing import Annotated
 
 import typer
 
-from pgengine_server.cli.policies import PolicyId
-from pgengine_server.cli.submitting import Detach, JobFile, Name, OtherEnvironment, Seed, parse_steps, submit
+from pgengine_server.cli.options import (
+    DatasetId,
+    Detach,
+    Greedy,
+    JobFile,
+    Name,
+    OtherEnvironment,
+    PolicyId,
+    Seed,
+    parse_steps,
+)
+from pgengine_server.cli.submitting import submit
 from pgengine_server.cli.terminal import AsJson, connect, note, print_json, print_table
 
 commands = typer.Typer()
 _group = typer.Typer()
 commands.add_typer(_group, name="datasets")
-DatasetId = Annotated[str, typer.Argument(metavar="DATASET", help="The dataset's id.")]
 _Columns = Annotated[str | None, typer.Option(metavar="A,B,…", help="The columns that hold it, in order.")]
 _Space = Annotated[str | None, typer.Option(help="discrete, continuous or a space as JSON; by default inferred.")]
 
@@ -25,9 +34,7 @@ def record(
     steps: Annotated[
         int | None, typer.Option(parser=parse_steps, metavar="N", help="Rows to record; by default 10,000.")
     ] = None,
-    deterministic: Annotated[
-        bool | None, typer.Option("--greedy/--sample", help="By default, the mode that scored better.")
-    ] = None,
+    deterministic: Greedy = None,
     seed: Seed = None,
     name: Name = None,
     detach: Detach = False,

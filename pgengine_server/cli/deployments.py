@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pgengine_server.cli.datasets import DatasetId
-from pgengine_server.cli.policies import PolicyId
-from pgengine_server.cli.submitting import Detach, Name, Seed, parse_assignments, submit
-from pgengine_server.cli.terminal import AsJson, connect, note, policy_id, print_json, print_table
+from pgengine_server.cli.options import DatasetId, Detach, Name, PolicyId, Seed, parse_assignments, policy_id
+from pgengine_server.cli.submitting import submit
+from pgengine_server.cli.terminal import AsJson, connect, note, print_json, print_table
 
 if TYPE_CHECKING:
     from pgengine_client.deployments import Deployment

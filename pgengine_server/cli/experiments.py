@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pgengine_server.cli.submitting import parse_assignments, parse_steps
+from pgengine_server.cli.options import parse_assignments, parse_steps
 from pgengine_server.cli.terminal import AsJson, connect, fail, note, plain, print_json, print_table
 
 if TYPE_CHECKING:

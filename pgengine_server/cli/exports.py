@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pgengine_server.cli.policies import PolicyId
+from pgengine_server.cli.options import Greedy, PolicyId
 from pgengine_server.cli.terminal import AsJson, connect, fail, note, print_json, print_table
 
 commands = typer.Typer()
@@ -17,9 +17,7 @@ commands.add_typer(_group, name="policies")
 def export(
     policy: PolicyId,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default POLICY.onnx.")] = None,
-    deterministic: Annotated[
-        bool | None, typer.Option("--greedy/--sample", help="By default, the mode that scored better.")
-    ] = None,
+    deterministic: Greedy = None,
     mask: Annotated[bool, typer.Option("--mask", help="Take an action mask, though trained with none.")] = False,
 ) -> None:
     """Save a policy as ONNX. Given a .safetensors file, it needs no server."""

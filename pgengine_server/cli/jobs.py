@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pgengine_server.cli import watching
-from pgengine_server.cli.submitting import parse_steps
-from pgengine_server.cli.terminal import AsJson, JobId, connect, print_json, print_table
+from pgengine_server.cli.options import JobId, parse_steps
+from pgengine_server.cli.terminal import AsJson, connect, print_json, print_table
 
 if TYPE_CHECKING:
     from pgengine_client import Job

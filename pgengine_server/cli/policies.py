@@ -5,19 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pgengine_server.cli.terminal import connect, policy_id, print_json
+from pgengine_server.cli.options import (
+    Greedy,
+    PolicyId,
+)
+from pgengine_server.cli.terminal import connect, print_json
 
 if TYPE_CHECKING:
     from pgengine_client.resources import QueryOptions
 
 commands = typer.Typer()
-PolicyId = Annotated[
-    str,
-    typer.Argument(
-        help="A checkpoint's id, a job's for its best checkpoint, or the address that 'train' printed.",
-        callback=policy_id,
-    ),
-]
 
 
 # So that an observation such as -1 is not taken for an option.
@@ -26,9 +23,7 @@ def act(
     policy: PolicyId,
     observation: Annotated[str, typer.Argument(help="As JSON, such as '[0.0, 0.1, 0.0, -0.1]'.")],
     batch: Annotated[bool, typer.Option("--batch", help="The observation is a list of observations.")] = False,
-    deterministic: Annotated[
-        bool | None, typer.Option("--greedy/--sample", help="By default, the mode that scored better.")
-    ] = None,
+    deterministic: Greedy = None,
     seed: Annotated[int | None, typer.Option(help="Makes a sampled action repeatable.")] = None,
     mask: Annotated[str | None, typer.Option(help="The allowed actions, as JSON, such as '[1, 0, 1]'.")] = None,
     state: Annotated[str | None, typer.Option(help="The last answer's state, for a policy with memory.")] = None,

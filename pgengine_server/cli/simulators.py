@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from pgengine_server.cli.terminal import AsJson, JobId, connect, fail, print_json, print_table
+from pgengine_server.cli.options import JobId
+from pgengine_server.cli.terminal import AsJson, connect, fail, print_json, print_table
 
 commands = typer.Typer()
 

@@ -11,8 +11,8 @@ import typer
 if TYPE_CHECKING:
     from pgengine_client import Client
 
-JobId = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
 _BIDIRECTIONAL_CONTROLS = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
 
@@ -34,11 +34,6 @@ def note(message: str) -> None:
 def fail(message: str) -> NoReturn:
     note(f"error: {message}")
     raise typer.Exit(1)
-
-
-def policy_id(policy: str | None) -> str | None:
-    """Takes the address that `train` printed too."""
-    return policy and policy.rpartition("/v1/policies/")[2]
 
 
 def print_json(value: object) -> None:

@@ -5,7 +5,10 @@ from typing import Annotated
 
 import typer
 
-from pgengine_server.cli.policies import PolicyId
+from pgengine_server.cli.options import (
+    Greedy,
+    PolicyId,
+)
 from pgengine_server.cli.terminal import connect, plain, print_json
 
 commands = typer.Typer()
@@ -21,9 +24,7 @@ def generate(
     min_new_tokens: int | None = None,
     temperature: float | None = None,
     top_k: int | None = None,
-    deterministic: Annotated[
-        bool | None, typer.Option("--greedy/--sample", help="By default, the mode that scored better.")
-    ] = None,
+    deterministic: Greedy = None,
     seed: Annotated[int | None, typer.Option(help="Makes a sampled text repeatable.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the tokens and their log-probabilities too.")] = False,
 ) -> None:

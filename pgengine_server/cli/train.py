@@ -4,8 +4,18 @@ from typing import Annotated
 
 import typer
 
-from pgengine_server.cli.submitting import Detach, JobFile, Name, Seed, follow, parse_assignments, parse_steps, submit
-from pgengine_server.cli.terminal import JobId, connect, fail, policy_id
+from pgengine_server.cli.options import (
+    Detach,
+    JobFile,
+    JobId,
+    Name,
+    Seed,
+    parse_assignments,
+    parse_steps,
+    policy_id,
+)
+from pgengine_server.cli.submitting import follow, submit
+from pgengine_server.cli.terminal import connect, fail
 
 commands = typer.Typer()
 

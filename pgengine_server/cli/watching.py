@@ -10,10 +10,10 @@ from typing import Annotated, Any
 
 import typer
 
-from pgengine_server.cli.terminal import AsJson, JobId, connect, fail, note, plain, policy_id, print_json, print_table
+from pgengine_server.cli.options import Greedy, JobId, PolicyId
+from pgengine_server.cli.terminal import AsJson, connect, fail, note, plain, print_json, print_table
 
 commands = typer.Typer()
-Policy = Annotated[str, typer.Argument(metavar="POLICY", help="A job's or a checkpoint's id, or a deployment's name.")]
 
 
 @commands.command()
@@ -60,11 +60,11 @@ def findings(job_id: JobId, as_json: AsJson = False) -> None:
 
 @commands.command()
 def play(
-    policy: Policy,
+    policy: PolicyId,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A .gif, .webp or .png to animate.")] = None,
     environment: Annotated[str | None, typer.Option(help="By default the one that it was trained in.")] = None,
     seed: Annotated[int | None, typer.Option(help="Makes the episode repeatable.")] = None,
-    greedy: Annotated[bool | None, typer.Option("--greedy/--sample", help="By default, the better.")] = None,
+    greedy: Greedy = None,
     max_steps: Annotated[int, typer.Option(help="At most 2,000.")] = 500,
 ) -> None:
     """Play an episode: print its steps, or save it as an animation."""
@@ -72,7 +72,7 @@ def play(
         fail("--output must end in .gif, .webp or .png")
     with connect() as client:
         episode = client.play(
-            policy_id(policy) or "",
+            policy,
             environment=environment,
             seed=seed,
             deterministic=greedy,
@@ -99,10 +99,10 @@ def _animate(episode: dict[str, Any], path: Path) -> None:
 
 
 @commands.command()
-def table(policy: Policy, as_json: AsJson = False) -> None:
+def table(policy: PolicyId, as_json: AsJson = False) -> None:
     """Show a policy for a finite problem beside the best one."""
     with connect() as client:
-        found = client.policy_table(policy_id(policy) or "")
+        found = client.policy_table(policy)
     if as_json:
         return print_json(found)
     if not found["rows"]:
