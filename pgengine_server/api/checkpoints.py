@@ -40,4 +40,4 @@ class CheckpointPage(Page[Checkpoint]):
 def list_checkpoints(job_id: str, services: UseServices, limit: Limit = 1000, cursor: Cursor = None) -> CheckpointPage:
     """By rising step."""
     page = checkpoints.page(services.db, job_id, limit=limit, cursor=cursor)
-    return CheckpointPage.model_validate({"data": page.checkpoints, "next_cursor": page.next_cursor})
+    return CheckpointPage.model_validate(page)

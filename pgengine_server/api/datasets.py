@@ -106,7 +106,7 @@ def _store(services: Services, body: bytes, options: ReadOptions, name: str | No
 def list_datasets(services: UseServices, limit: Limit = 100, cursor: Cursor = None) -> DatasetPage:
     """Newest first."""
     page = datasets.page(services.db, limit=limit, cursor=cursor)
-    return DatasetPage(data=[_shown(each) for each in page.datasets], next_cursor=page.next_cursor)
+    return DatasetPage(data=[_shown(each) for each in page.data], next_cursor=page.next_cursor)
 
 
 @router.get("/v1/datasets/{dataset_id}", responses=documented(404))

@@ -140,8 +140,8 @@ async def create_experiment(
 def list_experiments(services: UseServices, limit: Limit = 100, cursor: Cursor = None) -> ExperimentPage:
     """Newest first."""
     page = experiments.page(services.db, limit=limit, cursor=cursor)
-    found = trials.of(services.db, [each.id for each in page.experiments])
-    shown = [Experiment.of(each, found[each.id], listed=True) for each in page.experiments]
+    found = trials.of(services.db, [each.id for each in page.data])
+    shown = [Experiment.of(each, found[each.id], listed=True) for each in page.data]
     return ExperimentPage(data=shown, next_cursor=page.next_cursor)
 
 

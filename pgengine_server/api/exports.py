@@ -109,7 +109,7 @@ def _store(db: Database, file: IO[bytes], name: str | None) -> Checkpoint:
 def list_policies(services: UseServices, limit: Limit = 100, cursor: Cursor = None) -> PolicyPage:
     """The policies that no job made, newest first. A job's own are its checkpoints."""
     page = uploads.page(services.db, limit=limit, cursor=cursor)
-    return PolicyPage(data=list(map(_describe, page.checkpoints)), next_cursor=page.next_cursor)
+    return PolicyPage(data=list(map(_describe, page.data)), next_cursor=page.next_cursor)
 
 
 @router.delete("/v1/policies/{policy}", status_code=204, responses=documented(404, 409))

@@ -98,5 +98,5 @@ class JobFeed:
         if not ids:
             return None if ids is None else {}
         gone = {job_id: ("deleted", orjson.dumps({"id": job_id}).decode()) for job_id in ids}
-        found = job_lists.page(self._db, ids=ids, limit=len(ids)).jobs
+        found = job_lists.page(self._db, ids=ids, limit=len(ids)).data
         return gone | {job.id: ("job", Job.of(job).model_dump_json()) for job in found}

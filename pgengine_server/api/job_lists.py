@@ -52,9 +52,9 @@ def list_jobs(
     page = job_lists.page(db, limit=limit, cursor=cursor, sort=sort, order=order, status=status, **filters)
     return JobList.model_validate(
         {
-            "data": [Job.of(job) for job in page.jobs],
+            "data": [Job.of(job) for job in page.data],
             "next_cursor": page.next_cursor,
             "counts": job_lists.counts(db, **filters) if counts else None,
-            "sparklines": curves.sparklines(db, [job.id for job in page.jobs]) if sparklines else None,
+            "sparklines": curves.sparklines(db, [job.id for job in page.data]) if sparklines else None,
         }
     )

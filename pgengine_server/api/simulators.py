@@ -83,4 +83,4 @@ async def step_by_socket(job_id: str, socket: WebSocket, services: UseServices) 
 def list_simulators(job_id: str, services: UseServices, limit: Limit = 100, cursor: Cursor = None) -> SimulatorPage:
     """Those that have ever connected, newest first."""
     page = feeds.page(services.db, job_id, limit=limit, cursor=cursor)
-    return SimulatorPage.model_validate({"data": page.simulators, "next_cursor": page.next_cursor})
+    return SimulatorPage.model_validate(page)

@@ -107,4 +107,4 @@ def ping_webhook(webhook_id: str, services: UseServices) -> Delivery:
 def list_deliveries(webhook_id: str, services: UseServices, limit: Limit = 100, cursor: Cursor = None) -> DeliveryPage:
     """Newest first: all that are pending, and the last 200 others."""
     page = webhooks.log(services.db, webhook_id, limit=limit, cursor=cursor)
-    return DeliveryPage(data=[Delivery.model_validate(each) for each in page.deliveries], next_cursor=page.next_cursor)
+    return DeliveryPage.model_validate(page)

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import sqlalchemy as sa
 
 from pgengine_server.store import blobs, jobs
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
-from pgengine_server.store.paging import position
+from pgengine_server.store.paging import Page, cut, window
 from pgengine_server.store.tables import core
 from pgengine_server.store.tables.core import checkpoints
 from pgengine_server.store.tables.deployments import deployments
@@ -38,25 +38,18 @@ class Checkpoint:
     created_at: datetime
 
 
-class Page(NamedTuple):
-    checkpoints: list[Checkpoint]
-    next_cursor: str | None
-
-
-_SELECT = sa.select(core.jobs.c.id, *(checkpoints.c[field.name] for field in fields(Checkpoint)[1:])).join_from(
+SELECT = sa.select(core.jobs.c.id, *(checkpoints.c[field.name] for field in fields(Checkpoint)[1:])).join_from(
     checkpoints, core.jobs, isouter=True
 )
 
 
-def page(db: Database, job_id: str, *, limit: int = 1000, cursor: str | None = None) -> Page:
+def page(db: Database, job_id: str, *, limit: int = 1000, cursor: str | None = None) -> Page[Checkpoint]:
     """A job's checkpoints, by rising step."""
-    query = _SELECT.where(~checkpoints.c.rewound).order_by(checkpoints.c.step).limit(limit + 1)
-    if cursor is not None:
-        query = query.where(checkpoints.c.step > position(cursor))
+    query = window(SELECT.where(~checkpoints.c.rewound), checkpoints.c.step, limit, cursor, rising=True)
     with db.read() as connection:
         rows = connection.execute(query.where(checkpoints.c.job == jobs.find(connection, job_id).number))
         found = [Checkpoint(*row) for row in rows]
-    return Page(found[:limit], str(found[limit - 1].step) if len(found) > limit else None)
+    return cut(found, limit, lambda last: last.step)
 
 
 def resolve(db: Database, policy: str) -> Checkpoint:
@@ -76,7 +69,7 @@ def find(connection: sa.Connection, policy: str) -> Checkpoint:
             raise Conflict(f"the job is {job.status} and has no evaluated checkpoint yet")
         policy = job.policy_id
     deployed = sa.select(deployments.c.policy_id).filter_by(name=policy).scalar_subquery()
-    row = connection.execute(_SELECT.where(checkpoints.c.id == (deployed if is_deployment(policy) else policy))).first()
+    row = connection.execute(SELECT.where(checkpoints.c.id == (deployed if is_deployment(policy) else policy))).first()
     if row is None:
         raise _missing(policy)
     if row.pruned:

@@ -3,14 +3,14 @@
 import secrets
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import sqlalchemy as sa
 
 from pgengine_server.store import blobs
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import NotFound
-from pgengine_server.store.paging import position
+from pgengine_server.store.paging import Page, cut, window
 from pgengine_server.store.tables.core import dataset_chunks, datasets, jobs
 
 _UPLOAD_SECONDS = 3600
@@ -27,11 +27,6 @@ class Dataset:
     size: int
     info: dict[str, Any]
     created_at: datetime
-
-
-class Page(NamedTuple):
-    datasets: list[Dataset]
-    next_cursor: str | None
 
 
 _SELECT = sa.select(*(datasets.c[field.name] for field in fields(Dataset))).where(_LISTED)
@@ -74,14 +69,12 @@ def get(db: Database, dataset_id: str) -> Dataset:
         return find(connection, dataset_id)
 
 
-def page(db: Database, *, limit: int = 100, cursor: str | None = None) -> Page:
+def page(db: Database, *, limit: int = 100, cursor: str | None = None) -> Page[Dataset]:
     """Newest first."""
-    query = _SELECT.order_by(datasets.c.number.desc()).limit(limit + 1)
-    if cursor is not None:
-        query = query.where(datasets.c.number < position(cursor))
+    query = window(_SELECT, datasets.c.number, limit, cursor)
     with db.read() as connection:
         found = [Dataset(*row) for row in connection.execute(query)]
-    return Page(found[:limit], str(found[limit - 1].number) if len(found) > limit else None)
+    return cut(found, limit, lambda last: last.number)
 
 
 def file(db: Database, dataset_id: str) -> bytes:

@@ -13,10 +13,10 @@ from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from pgengine.errors import InvalidInput
 from pgengine_server.store.database import Database
-from pgengine_server.store.deployments import Deployment, Page
+from pgengine_server.store.deployments import Deployment
 from pgengine_server.store.errors import NotFound
+from pgengine_server.store.paging import Page, bad_cursor, cut
 from pgengine_server.store.tables.deployments import OPENS_AN_EPISODE, decisions, deployments, rewards
 
 Status = Literal["counted", "late", "conflict", "unknown"]
@@ -111,12 +111,12 @@ def settled(
     return _pages(db, query, after=_id_at(since or 0))
 
 
-def page(db: Database, deployment: int, *, limit: int = 100, cursor: str | None = None) -> Page:
+def page(db: Database, deployment: int, *, limit: int = 100, cursor: str | None = None) -> Page[dict[str, Any]]:
     """Newest first."""
     if cursor is not None and not _key(cursor):
-        raise InvalidInput.of("cursor", "expected the next_cursor of an earlier page")
+        raise bad_cursor()
     found = _whole(db, deployment, sa.true() if cursor is None else decisions.c.id < _key(cursor), limit + 1)
-    return Page(found[:limit], found[limit - 1]["id"] if len(found) > limit else None)
+    return cut(found, limit, lambda last: last["id"])
 
 
 def get(db: Database, deployment: int, decision_id: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import orjson
 import sqlalchemy as sa
@@ -15,7 +15,7 @@ from pgengine_server.store import checkpoints, retention
 from pgengine_server.store.checkpoints import Checkpoint
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
-from pgengine_server.store.paging import position
+from pgengine_server.store.paging import Page, cut, window
 from pgengine_server.store.tables.deployments import decisions, deployments, history
 
 Change = Literal["create", "promote", "rollback", "trial", "end_trial", "settings"]
@@ -48,11 +48,6 @@ class Deployment:
     def spaces(self) -> int:
         """Tells its decisions from any that were logged before its spaces changed."""
         return zlib.crc32(orjson.dumps([self.observation_space, self.action_space], option=orjson.OPT_SORT_KEYS))
-
-
-class Page(NamedTuple):
-    data: list[Any]
-    next_cursor: str | None
 
 
 _COLUMNS = [deployments.c[field.name] for field in fields(Deployment)]
@@ -107,13 +102,13 @@ def target(db: Database, name: str) -> tuple[Deployment | None, list[Checkpoint]
         ]
 
 
-def page(db: Database, *, limit: int = 100, cursor: str | None = None) -> Page:
+def page(db: Database, *, limit: int = 100, cursor: str | None = None) -> Page[sa.Row[Any]]:
     """Newest first."""
     with db.read() as connection:
         return _newest(connection, sa.select(deployments), deployments.c.number, limit, cursor)
 
 
-def changes(db: Database, name: str, *, limit: int = 100, cursor: str | None = None) -> Page:
+def changes(db: Database, name: str, *, limit: int = 100, cursor: str | None = None) -> Page[sa.Row[Any]]:
     """Newest first."""
     with db.read() as connection:
         query = sa.select(history).filter_by(deployment=find(connection, name).number)
@@ -156,8 +151,6 @@ def _holder(name: str) -> str:
 
 def _newest(
     connection: sa.Connection, query: sa.Select[Any], order: sa.Column[int], limit: int, cursor: str | None
-) -> Page:
-    if cursor is not None:
-        query = query.where(order < position(cursor))
-    rows = connection.execute(query.order_by(order.desc()).limit(limit + 1)).all()
-    return Page(list(rows[:limit]), str(rows[limit - 1]._mapping[order]) if len(rows) > limit else None)
+) -> Page[sa.Row[Any]]:
+    rows = connection.execute(window(query, order, limit, cursor)).all()
+    return cut(rows, limit, lambda last: last._mapping[order])

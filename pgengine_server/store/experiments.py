@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -13,7 +13,7 @@ from pgengine_server.store import jobs, retention, trials
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
 from pgengine_server.store.idempotency import Idempotency
-from pgengine_server.store.paging import position
+from pgengine_server.store.paging import Page, cut, window
 from pgengine_server.store.tables import core
 from pgengine_server.store.tables.experiments import experiments
 
@@ -40,11 +40,6 @@ class Experiment:
     def searched(self) -> int:
         """How many trials come before the seeds."""
         return int(self.search["trials"]) if self.search else 0
-
-
-class Page(NamedTuple):
-    experiments: list[Experiment]
-    next_cursor: str | None
 
 
 _SELECT = sa.select(*(experiments.c[field.name] for field in fields(Experiment)))
@@ -87,14 +82,12 @@ def described(db: Database, experiment_id: str) -> dict[str, Any]:
     return found
 
 
-def page(db: Database, *, limit: int = 100, cursor: str | None = None) -> Page:
+def page(db: Database, *, limit: int = 100, cursor: str | None = None) -> Page[Experiment]:
     """Newest first."""
-    query = _SELECT.order_by(experiments.c.number.desc()).limit(limit + 1)
-    if cursor is not None:
-        query = query.where(experiments.c.number < position(cursor))
+    query = window(_SELECT, experiments.c.number, limit, cursor)
     with db.read() as connection:
         found = [Experiment(*row) for row in connection.execute(query)]
-    return Page(found[:limit], str(found[limit - 1].number) if len(found) > limit else None)
+    return cut(found, limit, lambda last: last.number)
 
 
 def running(db: Database) -> list[str]:

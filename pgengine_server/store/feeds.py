@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import NotFound
 from pgengine_server.store.jobs import ENDED, Status, find
-from pgengine_server.store.paging import position
+from pgengine_server.store.paging import Page, cut, window
 from pgengine_server.store.tables.core import jobs
 from pgengine_server.store.tables.simulators import experience, feeds, live_policies, simulators
 
@@ -39,11 +39,6 @@ class Simulator:
     steps: int
     connected_at: datetime
     seen_at: datetime
-
-
-class Page(NamedTuple):
-    simulators: list[Simulator]
-    next_cursor: str | None
 
 
 # Built once: a step is mostly these statements.
@@ -131,15 +126,14 @@ def fetch(db: Database, job: int, after: int) -> list[bytes]:
         return list(connection.scalars(query))
 
 
-def page(db: Database, job_id: str, *, limit: int = 100, cursor: str | None = None) -> Page:
+def page(db: Database, job_id: str, *, limit: int = 100, cursor: str | None = None) -> Page[Simulator]:
     """Newest first."""
-    query = sa.select(*(simulators.c[field.name] for field in fields(Simulator))).order_by(simulators.c.number.desc())
-    if cursor is not None:
-        query = query.where(simulators.c.number < position(cursor))
+    query = sa.select(*(simulators.c[field.name] for field in fields(Simulator)))
+    query = window(query, simulators.c.number, limit, cursor)
     with db.read() as connection:
-        rows = connection.execute(query.where(simulators.c.job == find(connection, job_id).number).limit(limit + 1))
+        rows = connection.execute(query.where(simulators.c.job == find(connection, job_id).number))
         found = [Simulator(*row) for row in rows]
-    return Page(found[:limit], str(found[limit - 1].number) if len(found) > limit else None)
+    return cut(found, limit, lambda last: last.number)
 
 
 # For a lease, inside its transactions.

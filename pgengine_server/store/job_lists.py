@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
-from typing import Annotated, Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import sqlalchemy as sa
 from pydantic import AwareDatetime, Field, FiniteFloat, TypeAdapter
@@ -14,6 +14,7 @@ from pydantic import AwareDatetime, Field, FiniteFloat, TypeAdapter
 from pgengine.errors import InvalidInput
 from pgengine_server.store.database import Database
 from pgengine_server.store.jobs import Job, Status, snapshot
+from pgengine_server.store.paging import Page, cut
 from pgengine_server.store.tables.columns import Text, clean
 from pgengine_server.store.tables.core import jobs
 
@@ -59,11 +60,6 @@ class Filter:
             yield _holds(word) | jobs.c.id.startswith(word, autoescape=True) if word[:4] == "job_" else _holds(word)
 
 
-class Page(NamedTuple):
-    jobs: list[Job]
-    next_cursor: str | None
-
-
 def page(
     db: Database,
     *,
@@ -73,7 +69,7 @@ def page(
     order: Order = "desc",
     status: Collection[Status] = (),
     **filters: Any,
-) -> Page:
+) -> Page[Job]:
     """Jobs without their results, which may be large. Nulls come last, and ties by age. `filters` are a Filter's."""
     key, kind = _KEYS[sort]
     cursors = _cursors(kind)
@@ -100,10 +96,12 @@ def page(
         query = query.where(later)
     with db.read() as connection:
         rows: Sequence[Any] = connection.execute(query.order_by(*ordering).limit(limit + 1)).all()
-    if len(rows) <= limit:
-        return Page(list(map(snapshot, rows)), None)
-    last = cursors.dump_json((f"{sort} {order}", rows[-2].sort_key, rows[-2].number))
-    return Page(list(map(snapshot, rows[:limit])), base64.urlsafe_b64encode(last).decode())
+
+    def cursor_at(last: Any) -> str:
+        return base64.urlsafe_b64encode(cursors.dump_json((f"{sort} {order}", last.sort_key, last.number))).decode()
+
+    found = cut(rows, limit, cursor_at)
+    return Page(list(map(snapshot, found.data)), found.next_cursor)
 
 
 def counts(db: Database, **filters: Any) -> dict[Status, int]:

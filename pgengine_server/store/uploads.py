@@ -6,12 +6,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pgengine.errors import InvalidInput
 from pgengine_server.store import blobs, retention
-from pgengine_server.store.checkpoints import _SELECT, Checkpoint, Page
+from pgengine_server.store.checkpoints import SELECT, Checkpoint
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
-from pgengine_server.store.paging import position
+from pgengine_server.store.paging import Page, bad_cursor, cut, position
 from pgengine_server.store.tables.core import checkpoints, chunks
 
 _UPLOAD_SECONDS = 3600
@@ -39,24 +38,22 @@ def create(db: Database, data: bytes | memoryview, info: dict[str, Any], name: s
         stored = set(connection.scalars(sa.select(chunks.c.position).filter_by(blob=checkpoint_id)))
         if missing := [part for part in parts if part["position"] not in stored]:
             connection.execute(add_chunk, missing)
-        return Checkpoint(*connection.execute(_SELECT.where(checkpoints.c.id == checkpoint_id)).one())
+        return Checkpoint(*connection.execute(SELECT.where(checkpoints.c.id == checkpoint_id)).one())
 
 
-def page(db: Database, *, limit: int = 100, cursor: str | None = None) -> Page:
+def page(db: Database, *, limit: int = 100, cursor: str | None = None) -> Page[Checkpoint]:
     """Newest first."""
     order = checkpoints.c["created_at", "id"]
-    query = _SELECT.where(checkpoints.c.job.is_(None), ~checkpoints.c.pruned).order_by(*map(sa.desc, order))
+    query = SELECT.where(checkpoints.c.job.is_(None), ~checkpoints.c.pruned).order_by(*map(sa.desc, order))
     if cursor is not None:
         time, _, last = cursor.partition("-")
         try:
             query = query.where(sa.tuple_(*order) < (_EPOCH + position(time) * _MICROSECOND, last))
         except OverflowError:
-            raise InvalidInput.of("cursor", "expected the next_cursor of an earlier page") from None
+            raise bad_cursor() from None
     with db.read() as connection:
         found = [Checkpoint(*row) for row in connection.execute(query.limit(limit + 1))]
-    if len(found) <= limit:
-        return Page(found, None)
-    return Page(found[:limit], f"{(found[limit - 1].created_at - _EPOCH) // _MICROSECOND}-{found[limit - 1].id}")
+    return cut(found, limit, lambda last: f"{(last.created_at - _EPOCH) // _MICROSECOND}-{last.id}")
 
 
 def delete(db: Database, checkpoint_id: str) -> None:

@@ -5,14 +5,14 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import pydantic_core
 import sqlalchemy as sa
 
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
-from pgengine_server.store.paging import position
+from pgengine_server.store.paging import Page, cut, window
 from pgengine_server.store.tables.webhooks import deliveries, webhooks
 
 EventType = Literal["job.succeeded", "job.failed", "job.cancelled"]
@@ -49,11 +49,6 @@ class Delivery:
     next_attempt_at: datetime | None
 
 
-class Page(NamedTuple):
-    deliveries: list[Delivery]
-    next_cursor: str | None
-
-
 _SELECT = sa.select(*(webhooks.c[column.name] for column in fields(Webhook)))
 
 
@@ -84,15 +79,13 @@ def delete(db: Database, webhook_id: str) -> None:
             raise _missing(webhook_id)
 
 
-def log(db: Database, webhook_id: str, *, limit: int = 100, cursor: str | None = None) -> Page:
+def log(db: Database, webhook_id: str, *, limit: int = 100, cursor: str | None = None) -> Page[Delivery]:
     """Newest first."""
-    query = deliveries.select().filter_by(webhook=webhook_id).order_by(deliveries.c.number.desc()).limit(limit + 1)
-    if cursor is not None:
-        query = query.where(deliveries.c.number < position(cursor))
+    query = window(deliveries.select().filter_by(webhook=webhook_id), deliveries.c.number, limit, cursor)
     with db.read() as connection:
         _find(connection, webhook_id)
         found = [Delivery(*row) for row in connection.execute(query)]
-    return Page(found[:limit], str(found[limit - 1].number) if len(found) > limit else None)
+    return cut(found, limit, lambda last: last.number)
 
 
 def announce(db: Database, connection: sa.Connection, job: sa.Row[Any]) -> None:

@@ -109,7 +109,7 @@ def test_moved_to_postgresql_it_has_every_row_and_resumes_to_the_same_weights(
             jobs.resume(moved.db, job_id)
         spare = datasets.create(moved.db, b"rows", {}, None)
         moved.worker(keep_datasets_days=1e-9)  # which shows, too, that a real worker tidies up
-        wait_for(lambda: spare not in datasets.page(moved.db).datasets)
+        wait_for(lambda: spare not in datasets.page(moved.db).data)
         for job_id in quick:
             assert moved.finished(job_id).status == "succeeded"
             assert outcome(moved, job_id) == outcome(site, job_id)

@@ -33,7 +33,7 @@ def outcome(site, job_id):
     """Everything that the job has produced and that does not depend on the clock."""
     job = jobs.get(site.db, job_id)
     points = [(point.name, point.step, point.value) for point in curves.read(site.db, job_id)]
-    saved = checkpoints.page(site.db, job_id).checkpoints
+    saved = checkpoints.page(site.db, job_id).data
     return {
         "curves": sorted(point for point in points if not point[0].startswith("time/")),
         "policies": {checkpoint.step: checkpoints.file(site.db, checkpoint.id) for checkpoint in saved},

@@ -82,7 +82,7 @@ def test_a_backup_is_one_moment_of_a_database_in_use(source, embedded, tmp_path)
     stop.set()
     writer.join()
     backups.restore(embedded.settings, tmp_path / "backup")
-    found = [job.id for job in job_lists.page(embedded.db, limit=len(made)).jobs][::-1]
+    found = [job.id for job in job_lists.page(embedded.db, limit=len(made)).data][::-1]
     assert found == made[: max(len(found), len(acknowledged))]
     assert len(contents(embedded.db)["events"]) == len(found)
 

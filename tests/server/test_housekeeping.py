@@ -185,10 +185,10 @@ def test_age_limits_spare_what_is_deployed_unfinished_or_in_use(db):
     jobs.pause(db, jobs.resume(db, revived.id, 200).id)
     tidy(db, **LIMITS)
     kept = {job.id for job in (previous, serving, member, revived, paused, young)}
-    assert {job.id for job in job_lists.page(db).jobs} == kept
+    assert {job.id for job in job_lists.page(db).data} == kept
     with db.read() as connection:
         assert set(connection.scalars(sa.select(TABLES["experiments"].c.id))) == {"deployed", "running"}
-    assert [each.id for each in datasets.page(db).datasets] == [used.id]
+    assert [each.id for each in datasets.page(db).data] == [used.id]
     assert checkpoints.file(db, checkpoints.resolve(db, "shop").id) == b"policy"
     assert [entry.version for entry in deployments.changes(db, "shop").data] == [2]
     jobs.resume(db, paused.id)

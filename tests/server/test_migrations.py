@@ -26,7 +26,7 @@ def test_down_and_up_again_with_rows_in_place(database):
     with pytest.raises(StartupError, match="pgengine migrate"):
         store.connect(database.settings)
     store.migrate(database.settings)
-    assert job_lists.page(database.db).jobs == []
+    assert job_lists.page(database.db).data == []
 
 
 def test_processes_may_migrate_at_once(database):

@@ -62,14 +62,14 @@ def test_pages_hold_each_match_once(db):
     jobs.cancel(db, made[0])
     first = job_lists.page(db, limit=2, algorithm="ppo")
     second = job_lists.page(db, limit=2, algorithm="ppo", cursor=first.next_cursor)
-    assert ([job.id for job in first.jobs + second.jobs], second.next_cursor) == (made[4::-2], None)
-    assert [job.id for job in job_lists.page(db, status=["cancelled"], environment="CartPole-v1").jobs] == made[:1]
+    assert ([job.id for job in first.data + second.data], second.next_cursor) == (made[4::-2], None)
+    assert [job.id for job in job_lists.page(db, status=["cancelled"], environment="CartPole-v1").data] == made[:1]
     with pytest.raises(InvalidInput, match="cursor"):
         job_lists.page(db, cursor="9" * 30)
 
 
 def test_text_that_no_database_takes_finds_nothing(db):
-    assert job_lists.page(db, environment="\0\ud800").jobs == []
+    assert job_lists.page(db, environment="\0\ud800").data == []
     with pytest.raises(NotFound):
         checkpoints.resolve(db, "job_\0\ud800")
 
@@ -106,11 +106,11 @@ def test_a_crash_rewinds_to_the_saved_state_and_old_ids_still_serve(db):
     assert (files(lease)["state"], lease.job.steps) == (b"state", 20)
     assert (lease.job.policy_id, lease.job.evaluation) == (kept.policy_id, {"score": 10})
     assert [point.step for point in curves.read(db, job_id)] == [10, 20]
-    assert [checkpoint.step for checkpoint in checkpoints.page(db, job_id).checkpoints] == [10]
+    assert [checkpoint.step for checkpoint in checkpoints.page(db, job_id).data] == [10]
     assert checkpoints.file(db, checkpoints.resolve(db, seen).id) == b"second"
 
     lease.record(progress(30, policy=b"second"))
-    assert checkpoints.page(db, job_id).checkpoints[-1].id == checkpoints.resolve(db, job_id).id == seen
+    assert checkpoints.page(db, job_id).data[-1].id == checkpoints.resolve(db, job_id).id == seen
     log = events.after(db, job_id)
     assert [event.number for event in log] == list(range(1, jobs.get(db, job_id).last_event + 1))
     assert [event.data for event in log if event.type == "rewind"] == [{"step": 20}]
@@ -248,7 +248,7 @@ def test_a_jobs_inputs_survive_their_deletion_and_a_crash_and_go_with_the_job(db
     jobs.delete(db, source.id)
     assert job.spec["environment"]["kwargs"] is None
     datasets.delete(db, dataset.id)
-    assert dataset not in datasets.page(db).datasets
+    assert dataset not in datasets.page(db).data
     with pytest.raises(NotFound):
         jobs.create(db, spec)
     claim(db).fail(Failure("trainer_crashed", "killed"))
@@ -267,7 +267,7 @@ def test_a_recording_is_published_only_by_the_worker_that_holds_its_job(db):
         lost.release(done)
     jobs.resume(db, job.id, extendable=False)
     ended = claim(db).release(done)
-    assert [each.id for each in datasets.page(db).datasets if each.job_id == job.id] == [ended.dataset_id]
+    assert [each.id for each in datasets.page(db).data if each.job_id == job.id] == [ended.dataset_id]
     assert (ended.status, datasets.file(db, ended.dataset_id)) == ("succeeded", b"rows")
 
 
@@ -277,7 +277,7 @@ def test_pruning_spares_the_best_the_newest_the_pinned_and_what_a_crash_would_go
         if not best:
             report.checkpoints[0].details["confirmed"] = None
         lease.record(report)
-        return [each.step for each in checkpoints.page(db, job_id).checkpoints if not each.pruned]
+        return [each.step for each in checkpoints.page(db, job_id).data if not each.pruned]
 
     lease = started(db, max_checkpoints_bytes=250)
     job_id = lease.job.id

@@ -106,13 +106,13 @@ def test_every_sorting_pages_through_ties_and_nulls(db, order):
         "steps": lambda job: job.steps,
         "progress": lambda job: job.steps / job.total_steps,
     }
-    everything = sorted(job_lists.page(db).jobs, key=keys["created"], reverse=order == "desc")
+    everything = sorted(job_lists.page(db).data, key=keys["created"], reverse=order == "desc")
     for sort in get_args(job_lists.Sort):
         key, pages = keys[sort], [job_lists.page(db, sort=sort, order=order, limit=2)]
         while cursor := pages[-1].next_cursor:
             pages.append(job_lists.page(db, sort=sort, order=order, limit=2, cursor=cursor))
         known = sorted((job for job in everything if key(job) is not None), key=key, reverse=order == "desc")
-        assert [job for page in pages for job in page.jobs] == known + [job for job in everything if key(job) is None]
+        assert [job for page in pages for job in page.data] == known + [job for job in everything if key(job) is None]
     with pytest.raises(InvalidInput, match="cursor"):
         job_lists.page(db, sort="name", order=order, cursor=pages[0].next_cursor)
 
@@ -123,7 +123,7 @@ def test_search_takes_words_as_they_are_in_any_case(db):
     jobs.cancel(db, made[0].id)
     searches = {"éLAN": [0], "élan [": [0], "É.": [], "é[": [], "%": [1], "A_B": [2], "sure cartpole PPO": [1]}
     for q, expected in (searches | {made[4].id[:12]: [4], made[4].id[4:]: [], "\0\ud800": []}).items():
-        assert job_lists.page(db, q=q).jobs == [jobs.get(db, made[index].id) for index in expected], q
+        assert job_lists.page(db, q=q).data == [jobs.get(db, made[index].id) for index in expected], q
     counts = job_lists.counts(db, ids=[job.id for job in made[:3]])
     assert counts == dict.fromkeys(get_args(jobs.Status), 0) | {"cancelled": 1, "queued": 2}
 

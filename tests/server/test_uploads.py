@@ -35,7 +35,7 @@ def test_uploads_are_stored_once_listed_pinned_and_deleted(database, monkeypatch
 
     page = uploads.page(db, limit=2)
     rest = uploads.page(db, cursor=page.next_cursor)
-    assert ([each.id for each in page.checkpoints + rest.checkpoints], rest.next_cursor) == (ids[::-1], None)
+    assert ([each.id for each in page.data + rest.data], rest.next_cursor) == (ids[::-1], None)
     with pytest.raises(InvalidInput, match="cursor"):
         uploads.page(db, cursor="9" * 18)
 
@@ -70,7 +70,7 @@ def test_an_upload_is_whole_or_absent_whatever_comes_between_its_chunks(database
         return
     with pytest.raises(ZeroDivisionError):
         uploads.create(db, file, INFO)
-    assert (uploads.page(db).checkpoints, count(db, core.chunks)) == ([], 2)
+    assert (uploads.page(db).data, count(db, core.chunks)) == ([], 2)
     monkeypatch.setattr(uploads, "_UPLOAD_SECONDS", -1)
     uploads.create(db, b"next", INFO)
     assert (count(db, core.checkpoints), count(db, core.chunks)) == (1, 1)

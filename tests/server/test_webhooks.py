@@ -99,7 +99,7 @@ def test_the_secret_is_shown_once(site, receiver):
 def test_a_refusal_is_retried_for_a_day_and_no_redirect_is_followed(site, receiver, status):
     webhook, waits = pinged(site, f"{receiver.url}/{status}"), []
     while deliver(site, webhook)[0]["status"] == "pending":
-        [delivery] = webhooks.log(site.db, webhook["id"]).deliveries
+        [delivery] = webhooks.log(site.db, webhook["id"]).data
         waits.append((delivery.next_attempt_at - delivery.last_attempt_at).total_seconds())
         make_due(site)
     [delivery] = log(site, webhook)

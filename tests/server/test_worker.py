@@ -41,7 +41,7 @@ def test_a_finished_job_goes_on_with_more_steps(shared):
 
 
 def test_the_policy_cache_keeps_the_most_recent_that_fit(shared):
-    saved = checkpoints.page(shared.db, shared.finished(shared.submit(spec())).id).checkpoints
+    saved = checkpoints.page(shared.db, shared.finished(shared.submit(spec())).id).data
     for max_bytes in (1, 2**16):
         cache = PolicyCache(shared.db, max_bytes)
         assert [cache.load(each.id).info.step for each in saved] == [each.step for each in saved]
