@@ -17,7 +17,7 @@ import redis
 
 from pgengine_server import store
 from pgengine_server.store import jobs, leases, workers
-from pgengine_server.store.leases import Progress
+from pgengine_server.store.reports import Progress
 from tests.faults.services import Postgres, Redis
 from tests.server.calls import OBSERVATION, connect, ok, train
 from tests.server.harness import deployment

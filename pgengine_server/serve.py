@@ -71,7 +71,7 @@ def run(settings: Settings, host: str = "127.0.0.1", port: int = 8000, workers: 
     check_exposure(settings, host)
     logs.configure(settings, "serve")
     wakeups.celery_app(settings)  # refuses a bad broker URL
-    with _sole_server(settings), _stop_requests() as stop, contextlib.ExitStack() as stack:
+    with sole_server(settings), _stop_requests() as stop, contextlib.ExitStack() as stack:
         address, port = _free_address(host, port)
         store.migrate(settings)
         _compile_kernels(settings, stop)
@@ -95,7 +95,7 @@ def _say(message: str) -> None:
 
 
 @contextlib.contextmanager
-def _sole_server(settings: Settings) -> Iterator[None]:
+def sole_server(settings: Settings) -> Iterator[None]:
     if settings.database_url and settings.broker_url:
         yield
         return

@@ -14,9 +14,10 @@ from pgengine.search import FloatRange, Search
 from pgengine.spec import TrainRequest
 from pgengine.validation import nearest, validate, whole
 from pgengine_server import advancing
+from pgengine_server.api.problems import named_by
 from pgengine_server.api.services import Services
 from pgengine_server.api.submission import look_up
-from pgengine_server.store import NotFound, backlog, experiments
+from pgengine_server.store import backlog, experiments
 from pgengine_server.store.idempotency import Idempotency
 
 _CORNERS = 30
@@ -53,10 +54,8 @@ async def submit(services: Services, body: object, key: str | None) -> str:
         "search": wanted.search and wanted.search.model_dump(mode="json"),
         "described": advancing.describe(given),
     }
-    try:
+    with named_by("job.init_from"):
         return (await run_in_threadpool(experiments.create, db, job, idempotency, **values)).id
-    except NotFound as error:
-        raise InvalidInput.of("job.init_from", str(error)) from None
 
 
 def _parse(body: object) -> tuple[ExperimentRequest, JobRequest]:

@@ -15,10 +15,10 @@ from pgengine_server.api.experiment_requests import ExperimentRequest, submit
 from pgengine_server.api.inputs import read_settings
 from pgengine_server.api.openapi import json_body
 from pgengine_server.api.poller import unless_abandoned
-from pgengine_server.api.problems import documented
+from pgengine_server.api.problems import documented, named_by
 from pgengine_server.api.resources import Cursor, IdempotencyKey, Limit, Page, Resource
 from pgengine_server.api.services import UseServices
-from pgengine_server.store import Database, NotFound, experiments, jobs, trials
+from pgengine_server.store import Database, experiments, jobs, trials
 
 router = APIRouter(tags=["experiments"])
 _MOST_RUNS = 500
@@ -198,7 +198,7 @@ def _summary(runs: Sequence[tuple[str, float] | None]) -> Summary | None:
 def _side(db: Database, field: str, ids: list[str]) -> Summary:
     runs: dict[str, tuple[str, float] | None] = {}  # by job, so that none counts twice
     for name in ids:
-        try:
+        with named_by(field):
             if name.startswith("exp_"):
                 seeds = slice(experiments.get(db, name).searched, None)
                 runs |= {
@@ -208,8 +208,6 @@ def _side(db: Database, field: str, ids: list[str]) -> Summary:
                 job = jobs.get(db, name)
                 result = job.evaluation if job.status == "succeeded" else None
                 runs[name] = (result["metric"], result["score"]) if result else None
-        except NotFound as error:
-            raise InvalidInput.of(field, str(error)) from None
         if len(runs) > _MOST_RUNS:
             raise InvalidInput.of(field, f"a side can have at most {_MOST_RUNS} runs")
     if len(metrics := {run[0] for run in runs.values() if run}) > 1:

@@ -1,6 +1,7 @@
 """Every error as RFC 9457 problem details."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
 
@@ -61,6 +62,15 @@ def explain(error: Exception) -> Response:
         if isinstance(error, kind):
             return problem(status, _short(str(error)), headers=_RETRY.get(status))
     return problem(500, "the server failed; its log has the cause")
+
+
+@contextmanager
+def named_by(field: str) -> Iterator[None]:
+    """What a body or query string names and is not there is a fault of that field, not of the path."""
+    try:
+        yield
+    except NotFound as error:
+        raise InvalidInput.of(field, str(error)) from None
 
 
 def documented(*statuses: int | str) -> dict[int | str, dict[str, Any]]:

@@ -1,21 +1,18 @@
 """From a request's body to a queued job. A body may be large, so all work on it is done off the event loop."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from pydantic import TypeAdapter
 from starlette.concurrency import run_in_threadpool
 
 from pgengine.datasets import reading
 from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
-from pgengine.errors import InvalidInput
 from pgengine.jobs import KINDS, Given, JobRequest, parse, policy_info, with_environment
 from pgengine.spec import Environment
 from pgengine.text.environment import Scorer, TextEnvironment
 from pgengine_server import outgoing
 from pgengine_server.api.inputs import parse_json
+from pgengine_server.api.problems import named_by
 from pgengine_server.api.services import Services
-from pgengine_server.store import Database, NotFound, backlog, checkpoints, datasets, jobs
+from pgengine_server.store import Database, backlog, checkpoints, datasets, jobs
 from pgengine_server.store.checkpoints import Checkpoint
 from pgengine_server.store.idempotency import Idempotency
 
@@ -49,7 +46,7 @@ def _pin(db: Database, request: JobRequest) -> tuple[JobRequest, Checkpoint | No
     field = KINDS[request.kind].policy_field
     if (name := getattr(request, field)) is None:
         return with_environment(request, lambda: None), None
-    with _named_by(field):
+    with named_by(field):
         checkpoint = checkpoints.resolve(db, name)
         pinned = request.model_copy(update={field: checkpoint.id})
         return with_environment(pinned, lambda: checkpoint.job_id and environment_of(db, checkpoint.job_id)), checkpoint
@@ -64,7 +61,7 @@ def _given(
 ) -> Given:
     settings, dataset_id = services.settings, getattr(request, "dataset", None)
     policy = policy_info(source.info) if source else None
-    with _named_by("dataset"):
+    with named_by("dataset"):
         dataset = None if dataset_id is None else reading.from_bytes(datasets.listed_file(services.db, dataset_id))
     for number, reward in enumerate(
         request.environment.rewards if isinstance(request.environment, TextEnvironment) else ()
@@ -78,14 +75,5 @@ def _given(
 def _create(db: Database, request: JobRequest, given: Given, idempotency: Idempotency | None) -> jobs.Job:
     kind = KINDS[request.kind]
     spec, source = kind.resolve(request, given).model_dump(mode="json"), getattr(request, kind.policy_field)
-    with _named_by(kind.policy_field if source else "dataset"):
+    with named_by(kind.policy_field if source else "dataset"):
         return jobs.create(db, spec, kind=request.kind, name=request.name, idempotency=idempotency, policy=source)
-
-
-@contextmanager
-def _named_by(field: str) -> Iterator[None]:
-    """What the body names and is not there is a fault of the body, not of the path."""
-    try:
-        yield
-    except NotFound as error:
-        raise InvalidInput.of(field, str(error)) from None

@@ -11,7 +11,8 @@ from pgengine.policy_info import PolicyInfo
 from pgengine.spaces import Space
 from pgengine.task import Spaces
 from pgengine.validation import Model, real, validate, whole
-from pgengine_server.store import Conflict, Database, NotFound, checkpoints, deployments, uploads
+from pgengine_server.api.problems import named_by
+from pgengine_server.store import Conflict, Database, checkpoints, deployments, uploads
 from pgengine_server.store.checkpoints import Checkpoint
 from pgengine_server.store.deployments import Change, Deployment, LookUp
 
@@ -143,10 +144,8 @@ class SettingsRequest(ChangeRequest):
 
 
 def _named(look_up: LookUp, policy: str) -> Checkpoint:
-    try:
+    with named_by("policy"):
         return look_up(policy)
-    except NotFound as error:
-        raise InvalidInput.of("policy", str(error)) from None
 
 
 def _spaces(checkpoint: Checkpoint) -> dict[str, Any]:

@@ -10,10 +10,10 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
 
 import sqlalchemy as sa
 
@@ -24,6 +24,7 @@ from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Fenced, Unavailable
 from pgengine_server.store.events import NewEvent
 from pgengine_server.store.jobs import Job, change, move, snapshot, whole_spec
+from pgengine_server.store.reports import Failure, Inputs, NewCheckpoint, Progress
 from pgengine_server.store.tables.columns import clean
 from pgengine_server.store.tables.core import checkpoints, chunks, jobs
 
@@ -37,51 +38,6 @@ _RETRY_SECONDS, _GRACE_SECONDS = 0.25, 5
 _IN_LINE = (jobs.c.status == "queued") & jobs.c.queued_at.is_not(None)
 Then = Literal["queue", "pause", "stand aside"]
 """What becomes of a job that is let go unfinished. One that stands aside is queued, but out of line until woken."""
-
-
-class Failure(NamedTuple):
-    code: str
-    message: str
-    step: int | None = None
-    """The job's last recorded step, if not given."""
-    retry: bool = True
-
-
-class NewCheckpoint(NamedTuple):
-    step: int
-    details: dict[str, Any]
-    """info, evaluation, greedy, sampled, confirmed and samples."""
-    digest: str
-    """Of the policy's content."""
-    policy: Blob
-
-
-class Inputs(NamedTuple):
-    spec: dict[str, Any]
-    files: dict[str, Blob]
-    """Those of state, policy and dataset that the job has."""
-
-
-@dataclass
-class Progress:
-    """What a trainer has done since its last report. `state`, if there, is its state at `steps`."""
-
-    steps: int
-    reproducible: bool = True
-    backend: str | None = None
-    points: list[tuple[str, int, float, float | None]] = field(default_factory=list)
-    """Name, step, Unix time, value."""
-    checkpoints: list[NewCheckpoint] = field(default_factory=list)
-    state: Blob | None = None
-    """Read after the checkpoints' policies, in their order."""
-    reached: bool = False
-    """Whether the job ends early, at its target score."""
-    chunks: int = 0
-    """How many chunks from simulators the trainer has taken."""
-    result: dict[str, Any] | None = None
-    """This or `dataset` ends a job that makes no policy, in place of a last state."""
-    dataset: bytes | None = None
-    dataset_info: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass

@@ -5,7 +5,8 @@ import time
 
 from pgengine_server.store import Unavailable, leases
 from pgengine_server.store.jobs import Job
-from pgengine_server.store.leases import Failure, Lease, NewCheckpoint, Progress, Then
+from pgengine_server.store.leases import Lease, Then
+from pgengine_server.store.reports import Failure, NewCheckpoint, Progress
 from pgengine_server.worker.feeder import Feeder
 from pgengine_server.worker.messages import Message
 from pgengine_server.worker.trainer_process import Crashed, TrainerProcess, hung

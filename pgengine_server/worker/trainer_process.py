@@ -16,7 +16,8 @@ import psutil
 
 from pgengine_server import children
 from pgengine_server.settings import Settings
-from pgengine_server.store.leases import LOST, Failure
+from pgengine_server.store.leases import LOST
+from pgengine_server.store.reports import Failure
 from pgengine_server.worker import messages
 from pgengine_server.worker.memory_guard import MemoryGuard, resident, volunteer
 from pgengine_server.worker.messages import Message, Pieces

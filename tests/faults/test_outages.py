@@ -19,7 +19,7 @@ from pgengine_server.api.worker_queries import WorkerQueries
 from pgengine_server.settings import Settings
 from pgengine_server.store import Unavailable, curves, datasets, jobs, leases, queries, workers
 from pgengine_server.store.errors import Fenced
-from pgengine_server.store.leases import Progress
+from pgengine_server.store.reports import Progress
 from tests.faults import parts
 from tests.server.calls import OBSERVATION, TINY, ok, problem
 from tests.server.harness import ROOT, deployment, wait_for

@@ -8,7 +8,7 @@ from pgengine_server.store import (
     jobs,
     leases,
 )
-from pgengine_server.store.leases import NewCheckpoint, Progress
+from pgengine_server.store.reports import NewCheckpoint, Progress
 
 SPEC = {"total_steps": 100, "algorithm": "ppo", "environment": {"id": "CartPole-v1"}}
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pgengine.algorithms import ALGORITHMS
 from pgengine.jobs import KINDS
 from pgengine.spec import REQUESTS
-from pgengine_server.store import leases
+from pgengine_server.store import leases, reports
 from tests.server.calls import OBSERVATION, TINY, connect, ok, problem, read_events, submit
 from tests.server.harness import deployment
 
@@ -158,7 +158,7 @@ def test_no_value_in_any_field_is_a_server_error(http, data):
 def test_a_non_finite_metric_is_null_and_a_name_stays_text(site, http):
     submit(http)
     lease = leases.claim(site.db, site.settings, "a worker")
-    lease.record(leases.Progress(2, points=[("=1+1", 1, 0.5, None), ('a,"b"', 2, 1.0, -1.5)]))
+    lease.record(reports.Progress(2, points=[("=1+1", 1, 0.5, None), ('a,"b"', 2, 1.0, -1.5)]))
     path = f"/v1/jobs/{lease.job.id}"
     ok(http.post(f"{path}/cancel"))
     assert [point["value"] for point in ok(http.get(f"{path}/curves"))["data"]] == [None, -1.5]

@@ -11,11 +11,11 @@ from typer.testing import CliRunner
 
 from pgengine_server import store
 from pgengine_server.cli import app
-from pgengine_server.serve import _sole_server
+from pgengine_server.serve import sole_server
 from pgengine_server.settings import StartupError
 from pgengine_server.store import backups, datasets, job_lists, jobs, schema, tables
 from tests.server.harness import deployment, wait_for
-from tests.server.test_store import SPEC, claim, files, progress, started
+from tests.server.stored import SPEC, claim, files, progress, started
 
 
 def run(site, *arguments):
@@ -126,7 +126,7 @@ def test_what_cannot_be_copied_is_named(source, embedded, tmp_path):
     assert "unable to open" in run(embedded, "backup", tmp_path / "backup").stderr
     file = schema.file_of(source.db)
     assert "No such file" in run(source, "backup", tmp_path / "no/folder").stderr
-    with _sole_server(source.settings):
+    with sole_server(source.settings):
         assert "stop it first" in run(embedded, "restore", file).stderr
     assert not list(tmp_path.rglob("*.db")) + list(tmp_path.glob("backup"))
 

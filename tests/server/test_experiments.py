@@ -12,7 +12,7 @@ from pgengine_server.advancing import advance
 from pgengine_server.api.app import create_app
 from pgengine_server.api.services import Services
 from pgengine_server.store import experiments, jobs, leases, retention, trials
-from pgengine_server.store.leases import Failure, NewCheckpoint, Progress
+from pgengine_server.store.reports import Failure, NewCheckpoint, Progress
 from tests.server.calls import ok, problem
 from tests.server.harness import deployment
 

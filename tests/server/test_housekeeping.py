@@ -25,21 +25,14 @@ from pgengine_server.store import (
     leases,
     tables,
 )
-from pgengine_server.store.leases import Progress
+from pgengine_server.store.reports import Progress
 from pgengine_server.store.tables.columns import Instant
 from pgengine_server.worker.housekeeper import Housekeeper
-from tests.server.harness import deployment
-from tests.server.test_store import claim, count, files, lose_worker, progress, started
+from tests.server.stored import claim, count, files, lose_worker, progress, started
 
 LIMITS = {"keep_jobs_days": 30, "keep_datasets_days": 30, "keep_decisions_days": 30}
 LOGGING = {"reward_wait_seconds": 60, "episode_seconds": 600, "default_reward": 0}
 TABLES = tables.metadata.tables
-
-
-@pytest.fixture(scope="module", params=["embedded", "postgres"])
-def shared(request, tmp_path_factory):
-    with deployment(request.param, tmp_path_factory.mktemp("housekeeping")) as site:
-        yield site
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
 from pgengine_server.store import jobs, leases, metrics
-from pgengine_server.store.leases import Progress
+from pgengine_server.store.reports import Progress
 from pgengine_server.worker.step_counter import StepCounter
 
 

@@ -26,7 +26,7 @@ from pgengine_server.store import (
 )
 from pgengine_server.store.errors import Fenced
 from pgengine_server.store.idempotency import Idempotency
-from pgengine_server.store.leases import Failure, Progress
+from pgengine_server.store.reports import Failure, Progress
 from pgengine_server.store.wakeups import Wakeups
 from tests.server.harness import wait_for
 from tests.server.stored import SPEC, claim, count, files, lose_worker, progress, started
