@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from pgengine.errors import Diverged
 from pgengine.kernels import encoding, estimators
 from pgengine.kernels.compile import Matrix, Matrix64, View, View64
 from pgengine.kernels.experience import Rollout
@@ -63,4 +64,6 @@ class RewardScaler(Stateful):
         ends = rollout.terminated, rollout.truncated
         estimators.observe_returns(rollout.rewards, *ends, self.gamma, self.running, self.totals)
         count, squares, peak = self.totals.tolist()
+        if squares == math.inf:  # the scale would be 0 from here on
+            raise Diverged("rewards' variance")
         return min(math.sqrt(count / squares), self.largest / peak) if squares else 1.0

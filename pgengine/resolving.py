@@ -113,6 +113,8 @@ def _for_simulators(algorithm: type[Algorithm[H]], given: Hyperparameters, task:
     for name in (name for name in fixed if name in given.model_fields_set and getattr(given, name) != fixed[name]):
         reason = "simulators bring their own copies" if name.startswith("n_") else "not with remote simulators"
         raise InvalidInput.of(f"hyperparameters.{name}", f"{reason}; leave it out")
+    if given.maximised.average:
+        raise InvalidInput.of("hyperparameters.objective", "the average objectives need a registered environment")
     return REMOTE.get(algorithm.id, {}) | fixed
 
 

@@ -13,7 +13,9 @@ class Point(NamedTuple):
     value: float | None
 
 
-Metric = Literal["return", "discounted_return", "reward_per_step", "log_likelihood", "estimated_return"]
+Metric = Literal[
+    "return", "discounted_return", "reward_per_step", "log_likelihood", "estimated_return", "one_step_return"
+]
 
 
 class Evaluation(Model):

@@ -86,7 +86,7 @@ class Connection:
                 if response.is_success:
                     return response
                 response.read()
-                failure, may_pass = ApiError(response), method == "GET" and response.status_code in (502, 503, 504)
+                failure, may_pass = ApiError(response), response.status_code in (502, 503, 504)
                 if response.status_code == 429:  # nothing was done, so any call may be repeated
                     asked = response.headers.get("retry-after", "")
                     may_pass, pause = True, int(asked) if asked.isdecimal() else 1
@@ -94,7 +94,7 @@ class Connection:
                     may_pass &= retry
             except httpx.TransportError as error:
                 failure = Unreachable(f"no answer from {self.url}: {error}")
-                may_pass = retry and (self._reached or not isinstance(error, _NEVER_CONNECTED))
+                may_pass = self._reached if isinstance(error, _NEVER_CONNECTED) else retry
             deadline = min(deadline, time.monotonic() + self._patience)
             if not (may_pass and time.monotonic() + pause <= deadline):
                 raise failure

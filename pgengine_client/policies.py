@@ -32,4 +32,5 @@ class Policies(Connection):
         return self._save(path_of("policies", policy, "file"), path)
 
     def _query(self, policy: str, query: Mapping[str, Any]) -> Any:
-        return self._send("POST", path_of("policies", policy, "act"), query).json()
+        repeatable = policy.startswith(("job_", "ckpt_"))  # a deployment might log a decision that nobody acts on
+        return self._send("POST", path_of("policies", policy, "act"), query, retry=repeatable).json()

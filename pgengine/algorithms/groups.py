@@ -52,7 +52,8 @@ class Grouped(OnPolicy[H]):
         groups = np.arange(len(starts)) // self.hp.group_size
         sizes = np.bincount(groups)[groups]
         advantages = self.compare(returns - np.bincount(groups, returns)[groups] / sizes, groups, sizes)
-        return batch._replace(advantages=advantages.astype(np.float32).repeat(self.lengths))
+        weights = advantages.astype(np.float32).repeat(self.lengths)
+        return batch._replace(advantages=weights, discounts=np.ones_like(weights))  # a whole return has its γᵗ already
 
     @abstractmethod
     def compare(self, centred: Vector64, groups: Ints, sizes: Ints) -> Vector64:

@@ -44,12 +44,6 @@ class EstimateResult(Model):
     """`doubly_robust` less `logged`."""
 
 
-def self_normalised(log: Log, ratios: Vector64) -> float:
-    """Σ w·G / Σ w over episodes, where w is the product of an episode's ratios (Precup et al., 2000)."""
-    logs = log.by_episode(np.log(np.maximum(ratios, 1e-300)))
-    return float(np.average(log.by_episode(log.rewards), weights=np.exp(logs - logs.max())))
-
-
 def estimate(log: Log, ratios: Vector64, q: Vector64, v: Vector64, per: Per, excluded: int = 0) -> EstimateResult:
     """`q` predicts each logged action's return (per decision, its reward), and `v` is q's mean under the policy.
 

@@ -7,7 +7,6 @@ import numpy as np
 from pgengine.algorithms.offline_pg import Decisions
 from pgengine.datasets.dataset import Dataset
 from pgengine.decisions import options
-from pgengine.decisions.estimators import self_normalised
 from pgengine.decisions.log import Log
 from pgengine.demonstrations import DemonstrationCollector, Demonstrations, HeldOutEvaluator
 from pgengine.errors import InvalidInput
@@ -16,7 +15,7 @@ from pgengine.kernels.distributions import MASKED
 from pgengine.layout import same_layout
 from pgengine.policy import Policy
 from pgengine.policy_info import LogMark
-from pgengine.results import Evaluation
+from pgengine.results import Evaluation, Metric
 from pgengine.seeding import Purpose
 from pgengine.spaces import Space
 
@@ -62,14 +61,21 @@ class LogCollector(DemonstrationCollector):
 
 
 class LogEvaluator(HeldOutEvaluator):
-    """Scores a policy by the self-normalised estimate of its return, on episodes that it did not train on."""
+    """Scores a policy by the self-normalised estimate of its return, on episodes that it did not train on.
+
+    Over whole episodes a few weights would swamp the rest, so there it scores what training ascends: the return when
+    the policy makes one decision, and the logged rule the others.
+    """
 
     def __init__(self, selection: Log, confirmation: Log) -> None:
         self._logs = {Purpose.SELECTION: selection, Purpose.CONFIRMATION: confirmation}
+        self._metric: Metric = (
+            "estimated_return" if selection.first.all() and confirmation.first.all() else "one_step_return"
+        )
 
     def evaluate(self, policy: Policy, deterministic: bool, seed: int, *purpose: int) -> Evaluation:
         log, choices = self._logs[Purpose(purpose[0])], policy.distribution.choices
         probabilities = options.probabilities_under(policy, log.observations, log.allowed)
         ratios = log.ratios(choices, options.greedy(choices, probabilities) if deterministic else probabilities)
-        score, episodes = self_normalised(log, ratios), int(log.first.sum())
-        return Evaluation(metric="estimated_return", score=score, episodes=episodes, deterministic=deterministic)
+        score, episodes = float(np.average(log.returns, weights=ratios + 1e-300)), int(log.first.sum())
+        return Evaluation(metric=self._metric, score=score, episodes=episodes, deterministic=deterministic)

@@ -42,9 +42,10 @@ class RemoteCollector(Stateful):
         self.tally, self.chunks, self.reward = Tally(), 0, 0.0
         self.episodes = np.zeros((kept_episodes, COLUMNS))
         """The latest to have ended, oldest first."""
-        self._sorted = self._arrived = np.empty(0, records.finished(policy.layout))
+        self._sorted, self._arrived = np.empty(0, records.finished(policy.layout)), list[records.Records]()
         self._offered: tuple[int, int] | None = None
-        self._sources = 0
+        self._playing = 0
+        """How many copies the last pool left in mid-episode."""
 
     @property
     def steps(self) -> int:
@@ -55,12 +56,14 @@ class RemoteCollector(Stateful):
         if len(self._sorted) >= self._size:
             return True
         tick()  # simulators that take their time are no hang
-        wanted = max(1, min(_FRAGMENT * self._sources, _MOST_GATHERED, total_steps - self.steps))
+        # A short job gathers less, so that it still learns many times from its own newer play.
+        wanted = max(1, min(_FRAGMENT * self._playing, _MOST_GATHERED, total_steps // 20, total_steps - self.steps))
         wanted += -wanted % self._size
-        if len(self._sorted) + len(self._arrived) >= wanted:
-            pool = np.concatenate([self._sorted, self._arrived])
-            self._sorted, self._arrived = pool[pool["source"].argsort(kind="stable")], pool[:0]
-            self._sources = len(np.unique(pool["source"]))
+        if len(self._sorted) + sum(map(len, self._arrived)) >= wanted:
+            pool = np.concatenate([self._sorted, *self._arrived])
+            self._sorted, self._arrived = pool[pool["source"].argsort(kind="stable")], []
+            latest = self._sorted[np.diff(self._sorted["source"], append=-1) != 0]
+            self._playing = int((~(latest["terminated"] | latest["truncated"])).sum())
             return True
         # Simulators may run one such pool ahead, so they go on while it is learnt from.
         if self._offered != (offer := (self.steps, self.steps + wanted + max(wanted, _LEAST_AHEAD))):
@@ -68,7 +71,7 @@ class RemoteCollector(Stateful):
             self._offered = offer
         count, data = self._feed.fetch(self.chunks)
         if count:
-            self._take(np.frombuffer(data, self._arrived.dtype))
+            self._take(np.frombuffer(data, self._sorted.dtype))
             self.chunks += count
         return False
 
@@ -77,7 +80,7 @@ class RemoteCollector(Stateful):
         self._sorted, step = rest, rows["step"]
         observations, following = step["observation"].copy(), rows["next_observation"].copy()
         # A retried step may have had another outcome the second time, so rows of one copy need not join up either.
-        after = np.concatenate([rows[1:], rest[:1]])
+        after = np.concatenate([rows[1:], rest[: len(rest) >= self._size]])  # less than a rollout is sorted anew
         joined, count = np.zeros(len(rows), np.bool_), len(after)
         joined[:count] = (after["source"] == rows["source"][:count]) & (
             after["step"]["observation"] == following[:count]
@@ -104,19 +107,18 @@ class RemoteCollector(Stateful):
         return self.tally.metrics()
 
     def state_dict(self) -> State:
-        waiting = {"sorted": self._sorted, "arrived": self._arrived}
+        waiting = {"sorted": self._sorted, "arrived": np.concatenate([self._sorted[:0], *self._arrived])}
         return super().state_dict() | {name: rows.view(np.uint8) for name, rows in waiting.items()}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self._sorted, self._arrived = (state[name].view(self._arrived.dtype) for name in ("sorted", "arrived"))
+        self._sorted, *self._arrived = [state[name].view(self._sorted.dtype) for name in ("sorted", "arrived")]
 
     def close(self) -> None:
         """The simulators are not ours to close."""
 
     def _take(self, rows: records.Records) -> None:
-        self._arrived = np.concatenate([self._arrived, rows])
-        self._sources = max(self._sources, len(np.unique(self._arrived["source"])))
+        self._arrived.append(rows)
         last = rows["step"][rows["terminated"] | rows["truncated"]]
         ended = np.zeros((len(last), COLUMNS))
         ended[:, RETURN], ended[:, LENGTH], ended[:, DISCOUNTED] = last["total"], last["length"], last["discounted"]

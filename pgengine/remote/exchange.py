@@ -20,6 +20,7 @@ from pgengine.spaces import Box, MultiBinary
 from pgengine.validation import Model
 
 MAX_COPIES = 2**16
+_LARGEST_REWARD = 1e15
 _HEADER = struct.Struct("<qq")
 _SEAL_BYTES = 8
 _REWARD, _FLAG = Box(shape=(), dtype="float64"), MultiBinary(shape=())
@@ -126,6 +127,8 @@ class Exchange:
                 cause = "its episode starts here" if step.state else "there is no state, so its episode starts here"
                 raise InvalidInput.of(place, f"must be 0 or false: {cause}, and has had no action")
             columns.append(column)
+        if abs(columns[0]).max() > _LARGEST_REWARD:
+            raise InvalidInput.of(reward, f"must be within ±{_LARGEST_REWARD:g}")
         return columns[0], columns[1] > 0, columns[2] > 0
 
     def _mask(self, step: Step, rows: Matrix64, ended: Any) -> None:

@@ -192,6 +192,7 @@ def _score(trial: trials.Trial) -> tuple[str, float] | None:
 
 def _summary(runs: Sequence[tuple[str, float] | None]) -> Summary | None:
     scored = [run for run in runs if run]
+    scored = [run for run in scored if run[0] != trials.STAND_IN] or scored
     return summarise(scored[0][0], [score for _, score in scored], len(runs) - len(scored)) if scored else None
 
 

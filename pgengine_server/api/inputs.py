@@ -23,11 +23,14 @@ async def read_body(request: Request, limit: int) -> bytes:
     media_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
     if media_type not in _JSON_TYPES or headers.get(b"content-encoding", b"identity") != b"identity":
         raise HTTPException(415, "send the body as uncompressed JSON, with Content-Type: application/json")
-    body = await read_bytes(request, limit)
-    # Parsed, the three bytes of an empty list take seventy.
-    if len(body) > (most := max(limit // 8, 2**16)) and body.count(b"[") + body.count(b"{") > most:
+    return bounded(await read_bytes(request, limit), limit)
+
+
+def bounded(text: bytes, limit: int) -> bytes:
+    """Refuses JSON of mostly lists and objects: parsed, the three bytes of an empty list take seventy."""
+    if len(text) > (most := max(limit // 8, 2**16)) and text.count(b"[") + text.count(b"{") > most:
         raise HTTPException(413, f"the body has more than the limit of {most} lists and objects")
-    return body
+    return text
 
 
 async def read_bytes(request: Request, limit: int) -> bytes:

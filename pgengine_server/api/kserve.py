@@ -143,7 +143,7 @@ async def infer(policy: PolicyName, request: Request, services: UseServices) -> 
     signature, _, outputs = await _model(services, policy)
 
     def read() -> tuple[tensors.InferenceRequest, bytes]:
-        received = tensors.read(body, headers.get(tensors.JSON_LENGTH))
+        received = tensors.read(body, headers.get(tensors.JSON_LENGTH), services.settings.max_body_bytes)
         return received.request, tensor_queries.to_query(signature, outputs, received)
 
     asked, query = await _run(read, len(body))

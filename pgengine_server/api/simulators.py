@@ -8,7 +8,7 @@ import orjson
 from fastapi import APIRouter, Request, Response, WebSocket, WebSocketDisconnect
 
 from pgengine.remote.exchange import Step
-from pgengine_server.api.inputs import read_body
+from pgengine_server.api.inputs import bounded, read_body
 from pgengine_server.api.openapi import json_body
 from pgengine_server.api.problems import REFUSALS, documented, explain
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
@@ -73,7 +73,9 @@ async def step_by_socket(job_id: str, socket: WebSocket, services: UseServices) 
         while (message := await socket.receive())["type"] == "websocket.receive":
             try:
                 body = message.get("bytes") or (message.get("text") or "").encode()
-                answer = orjson.dumps(await services.simulators.step(job_id, body))
+                answer = orjson.dumps(
+                    await services.simulators.step(job_id, bounded(body, services.settings.max_body_bytes))
+                )
             except REFUSALS as error:
                 answer = bytes(explain(error).body)
             await socket.send_text(answer.decode())

@@ -11,7 +11,7 @@ from pydantic import Field, StrictBool, StrictInt
 
 from pgengine.errors import InvalidInput
 from pgengine.validation import Model, nearest, validate
-from pgengine_server.api.inputs import parse_json
+from pgengine_server.api.inputs import bounded, parse_json
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 DTYPES = {
@@ -66,12 +66,13 @@ class Received(NamedTuple):
     arrays: Arrays
 
 
-def read(body: bytes, json_length: str | None) -> Received:
+def read(body: bytes, json_length: str | None, limit: int = 2**24) -> Received:
     """No array is larger than the part of the body that it comes from, whatever sizes the JSON claims."""
     text = str(len(body)) if json_length is None else json_length
     if not (text.isascii() and text.isdigit() and len(text) < 19 and int(text) <= len(body)):
         raise InvalidInput.of(JSON_LENGTH, f"expected the length of the JSON, within the body's {len(body)} bytes")
-    request, rest = validate(InferenceRequest, parse_json(body[: int(text)])), memoryview(body)[int(text) :]
+    request = validate(InferenceRequest, parse_json(bounded(body[: int(text)], limit)))
+    rest = memoryview(body)[int(text) :]
     arrays: Arrays = {}
     for tensor in request.inputs:
         name, size = tensor.name, tensor.parameters.binary_data_size if tensor.parameters else None

@@ -15,7 +15,7 @@ Blob = Iterable[bytes]
 
 
 def inputs(job_id: str) -> tuple[str, str]:
-    """The names of the policy that a job was given, and of its environment's kwargs if they are large."""
+    """The names of a job's copy of its source policy once that is deleted, and of its kwargs if they are large."""
     return f"policy_{job_id}", f"kwargs_{job_id}"
 
 
@@ -34,14 +34,15 @@ def read(connection: sa.Connection, blob: str) -> bytes | None:
     return b"".join(connection.scalars(query)) or None
 
 
-def stream(db: Database, blob: str) -> Iterator[bytes]:
-    """Holds no connection between chunks. NotFound, now or midway, if the blob is deleted."""
+def stream(db: Database, blob: str, copy: str | None = None) -> Iterator[bytes]:
+    """Holds no connection between chunks. NotFound, now or midway, if the blob is deleted and leaves no `copy`."""
+    either = chunks.c.blob.in_([blob, copy or blob])
     with db.read() as connection:
-        count = connection.scalar(sa.select(sa.func.count()).where(chunks.c.blob == blob))
+        count = connection.scalar(sa.select(sa.func.count(chunks.c.position.distinct())).where(either))
 
     def chunk(position: int) -> bytes:
         with db.read() as connection:
-            data = connection.scalar(sa.select(chunks.c.data).filter_by(blob=blob, position=position))
+            data = connection.scalar(sa.select(chunks.c.data).where(either, chunks.c.position == position).limit(1))
         if data is None:
             raise NotFound("the file was deleted while it was being read")
         return bytes(data)

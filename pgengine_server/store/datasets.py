@@ -12,6 +12,7 @@ from pgengine_server.store.database import Database
 from pgengine_server.store.errors import NotFound
 from pgengine_server.store.paging import Page, cut, window
 from pgengine_server.store.tables.core import dataset_chunks, datasets, jobs
+from pgengine_server.store.tables.experiments import experiments
 
 _UPLOAD_SECONDS = 3600
 _LISTED = datasets.c.purge_at.is_(None)
@@ -101,8 +102,10 @@ def delete(db: Database, dataset_id: str) -> None:
 
 
 def purge(db: Database) -> None:
-    """Remove what was deleted or never published, once no job needs it."""
+    """Remove what was deleted or never published, once no job or running experiment needs it."""
     unneeded = (datasets.c.purge_at <= db.now()) & ~sa.exists().where(jobs.c.dataset == datasets.c.id)
+    drawn_on = experiments.c.job["dataset"].as_string() == datasets.c.id
+    unneeded &= ~sa.exists().where(experiments.c.status == "running", drawn_on)
     with db.read() as connection:
         if connection.execute(sa.select(datasets.c.id).where(unneeded)).first() is None:
             return

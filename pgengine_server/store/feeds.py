@@ -51,6 +51,8 @@ _FEED = sa.select(
     feeds.c.steps < feeds.c.most_steps,
 ).join_from(jobs, feeds, isouter=True)
 _ONE_FEED = _FEED.where(jobs.c.number == _JOB)
+# A deletion locks the job first, so a writer must too. This lock does not hold up the job's worker.
+_HELD_FEED = _ONE_FEED.with_for_update(read=True, key_share=True, of=jobs)
 _COUNT_ONCE = (
     simulators.update()
     .where(simulators.c.job == _JOB, simulators.c.number == sa.bindparam("simulator"))
@@ -75,6 +77,7 @@ def states(db: Database, job_ids: Collection[str]) -> dict[str, Feed]:
 def connect(db: Database, job: int, copies: int) -> int:
     """A new simulator's number. The job must have a feed."""
     with db.write() as connection:  # durably, or a power cut could give the number out again
+        connection.execute(_HELD_FEED, {"job_number": job})
         count = feeds.update().where(feeds.c.job == job).values(simulators=feeds.c.simulators + 1)
         number: int | None = connection.scalar(count.returning(feeds.c.simulators))
         if number is None:
@@ -87,7 +90,7 @@ def connect(db: Database, job: int, copies: int) -> int:
 def send(db: Database, job: int, simulator: int | None, exchange: int, count: int, data: bytes) -> Feed:
     """Keep `count` transitions, unless this exchange has been counted before or the job has ended."""
     with db.write(durable=False) if count else db.read() as connection:
-        row = connection.execute(_ONE_FEED, {"job_number": job}).first()
+        row = connection.execute(_HELD_FEED if count else _ONE_FEED, {"job_number": job}).first()
         if row is None:
             raise _deleted()
         feed, given = Feed(*row), {"job_number": job, "simulator": simulator, "exchange": exchange, "count": count}

@@ -40,6 +40,7 @@ def tidy(db: Database, settings: Settings) -> bool:
 def _jobs(db: Database, seconds: float) -> bool:
     job = core.jobs.c
     pinned = sa.select(core.checkpoints.c.job).join(core.pins).where(core.checkpoints.c.job.is_not(None))
+    pinned = pinned.where(core.pins.c.holder.not_in(sa.select(job.id).correlate(None)))  # a job takes a copy
     young = sa.select(experiments.c.id).where(
         experiments.c.finished_at.is_(None) | (experiments.c.finished_at >= db.now(-seconds))
     )

@@ -69,7 +69,7 @@ def create(
 ) -> Job:
     """Queue a job, or give the one that this key has already made. The caller then wakes a worker.
 
-    The job keeps its own copy of the checkpoint, `policy`, that it starts from or plays.
+    The job pins the checkpoint, `policy`, that it starts from or plays.
     """
     with db.write() as connection:
         if spec.get("dataset"):
@@ -109,7 +109,8 @@ def delete(db: Database, job_id: str, only_if: sa.ColumnElement[bool] | None = N
         number = find(connection, job_id, lock=True).number
         if only_if is not None and not connection.scalar(sa.select(only_if).where(jobs.c.number == number)):
             return
-        retention.refuse_if_pinned(connection, checkpoints.c.job == number)
+        retention.unpin(connection, job_id)
+        retention.let_go(connection, checkpoints.c.job == number)
         connection.execute(jobs.delete().where(jobs.c.number == number))
         changes.mark(db, connection, job_id, deleted=True)
     datasets.purge(db)
@@ -199,11 +200,10 @@ def add(
     row = connection.execute(insert.on_conflict_do_nothing().returning(jobs)).first()
     if row is None:
         return None
-    policy_blob, kwargs_blob = blobs.inputs(row.id)
     if policy:
-        blobs.copy(connection, policy, policy_blob, row.number)
+        retention.pin(connection, policy, row.id)
     if apart:
-        connection.execute(chunks.insert(), blobs.split(kwargs, job=row.number, blob=kwargs_blob))
+        connection.execute(chunks.insert(), blobs.split(kwargs, job=row.number, blob=blobs.inputs(row.id)[1]))
     return change(db, connection, row, status="queued")
 
 

@@ -57,9 +57,10 @@ class Lease:
     def inputs(self) -> Inputs:
         """Reading them raises NotFound if the job is deleted meanwhile."""
         job, files = self.job, dict[str, Blob]()
-        for name, blob in (("state", self.state_blob), ("policy", blobs.inputs(job.id)[0])):
-            if blob and (name == "state" or job.spec.get("init_from") or job.spec.get("policy")):
-                files[name] = self._renewing(blobs.stream(self.db, blob))
+        if self.state_blob:
+            files["state"] = self._renewing(blobs.stream(self.db, self.state_blob))
+        if source := job.spec.get("init_from") or job.spec.get("policy"):
+            files["policy"] = self._renewing(blobs.stream(self.db, source, copy=blobs.inputs(job.id)[0]))
         if job.spec.get("dataset"):
             files["dataset"] = [datasets.file(self.db, job.spec["dataset"])]
         return Inputs(whole_spec(self.db, job), files)

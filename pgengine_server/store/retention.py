@@ -10,7 +10,7 @@ from pgengine_server.store.tables.core import checkpoints, jobs, pins
 
 
 def pin(connection: sa.Connection, checkpoint_id: str, holder: str) -> None:
-    """`holder` is what a refused deletion names, such as "deployment 'shop'". NotFound if the file is gone."""
+    """`holder` is a job's id, or what a refusal names, such as "deployment 'shop'". NotFound if the file is gone."""
     # Pruning and deletion hold the job's row, or the checkpoint's if it has no job.
     its_job = sa.select(checkpoints.c.job).where(checkpoints.c.id == checkpoint_id).scalar_subquery()
     connection.execute(sa.select(jobs.c.id).where(jobs.c.number == its_job).with_for_update(key_share=True))
@@ -27,9 +27,15 @@ def unpin(connection: sa.Connection, holder: str, checkpoint_id: str | None = No
     connection.execute(held if checkpoint_id is None else held.where(pins.c.checkpoint == checkpoint_id))
 
 
-def refuse_if_pinned(connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
-    if held := connection.execute(sa.select(pins).join(checkpoints).where(which).limit(1)).first():
-        raise Conflict(f"{held.checkpoint} is in use by {held.holder}, so it cannot be deleted")
+def let_go(connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
+    """Before checkpoints are deleted. A job that starts from one gets a copy of its own; any other holder refuses."""
+    holders = pins.join(checkpoints).outerjoin(jobs, jobs.c.id == pins.c.holder)
+    held = sa.select(pins, jobs.c.number).select_from(holders).where(which)
+    for each in connection.execute(held.order_by(jobs.c.number.is_not(None))).all():
+        if each.number is None:
+            raise Conflict(f"{each.checkpoint} is in use by {each.holder}, so it cannot be deleted")
+        blobs.copy(connection, each.checkpoint, blobs.inputs(each.holder)[0], each.number)
+        unpin(connection, each.holder)
 
 
 def prune(connection: sa.Connection, job: sa.Row[Any], most_bytes: int) -> None:

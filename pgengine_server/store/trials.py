@@ -19,6 +19,8 @@ from pgengine_server.store.tables.experiments import trials
 
 Status = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled", "pruned"]
 _OUTCOME = ("status", "steps", "score", "metric", "reason", "curve")
+STAND_IN = "reward_per_step"
+"""What a remote job is scored by until its episodes end. It is not compared with any other metric."""
 _PRUNED = "pruned: it fell behind the finished trials"
 
 
@@ -51,7 +53,9 @@ def of(db: Database, experiment_ids: Collection[str]) -> dict[str, list[Trial]]:
 def winner(searched: Sequence[Trial]) -> Trial | None:
     """Of equal scores, as at an environment's ceiling, the one that got there soonest."""
     finished = [trial for trial in searched if trial.status == "succeeded" and trial.score is not None]
-    return max(finished, key=lambda trial: (trial.score, sum(trial.curve)), default=None)
+    return max(
+        finished, key=lambda each: (each.metric != STAND_IN, each.score, sum(each.curve), -each.steps), default=None
+    )
 
 
 def add(
@@ -123,6 +127,8 @@ def _read(connection: sa.Connection, which: sa.ColumnElement[bool]) -> dict[str,
     # Read after the jobs, so that one that has ended has all its checkpoints.
     scores = sa.select(trials.c.job_id, checkpoints.c.step, checkpoints.c.evaluation["score"].as_float())
     scores = scores.select_from(with_jobs.join(checkpoints)).where(which, trials.c.outcome.is_(None))
+    result = checkpoints.c.evaluation
+    scores = scores.where((result["metric"].as_string() != STAND_IN) | (result["episodes"].as_integer() > 0))
     evaluated: dict[str, list[tuple[int, float]]] = defaultdict(list)
     for job_id, step, score in connection.execute(scores.where(~checkpoints.c.rewound).order_by(checkpoints.c.step)):
         if score is not None:
@@ -141,6 +147,8 @@ def _outcome(job: sa.Row[Any], evaluated: list[tuple[int, float]]) -> dict[str, 
         return {"status": "cancelled", "reason": "its job was deleted"}
     status = "pruned" if job.status_reason == _PRUNED else job.status
     scored = job.evaluation if job.evaluation and status in ("succeeded", "pruned") else {}
+    if status == "succeeded" and evaluated:  # one that stopped at its target keeps that score to the end
+        evaluated = [*evaluated, (job.total_steps, evaluated[-1][1])]
     return {
         "status": status,
         "steps": job.steps,

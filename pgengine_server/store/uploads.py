@@ -65,7 +65,7 @@ def delete(db: Database, checkpoint_id: str) -> None:
             raise NotFound(f"there is no uploaded policy {checkpoint_id[:100]!r}")
         if row.job is not None:
             raise Conflict(f"{checkpoint_id} belongs to a job, and is deleted with that job")
-        retention.refuse_if_pinned(connection, this)
+        retention.let_go(connection, this)
         _remove(connection, this)
 
 

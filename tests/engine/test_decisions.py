@@ -111,6 +111,8 @@ def test_it_gives_up_a_reward_now_for_a_greater_one_later_in_the_episode(rng):
     dataset = log.as_dataset(b"".join(records), outcomes, *SPACES, "log", "test")
     result = pgengine.train(None, "offline_pg", dataset=dataset, total_steps=30_000, seed=0)
     assert result.policy.act(0, action_mask=[1, 1, 0, 0], deterministic=True) == 1
+    # The best first decision earns 3, and a second one the 1.5 that logged first ones led to.
+    assert (result.evaluation.metric, result.evaluation.score) == ("one_step_return", pytest.approx(2.25, abs=0.3))
 
 
 def test_training_and_estimating_resume_to_the_same_bits(rng):

@@ -19,3 +19,11 @@ def test_each_step_has_its_episodes_advantage_over_the_rest_of_its_group(algorit
     }
     advantages = trainer.algorithm.estimate(rollout).advantages
     np.testing.assert_allclose(advantages, expected[algorithm].ravel().repeat(lengths), atol=1e-5)
+
+
+@pytest.mark.parametrize("algorithm", ["rloo", "grpo"])
+def test_for_the_start_value_every_step_has_its_episodes_discounted_return_and_no_further_discount(algorithm):
+    trainer = Trainer(quick_spec("CartPole-v1", algorithm, objective="start_value", gamma=0.9))
+    batch = trainer.algorithm.estimate(trainer.algorithm.collect(trainer.collector))
+    assert batch.advantages.any()
+    assert (trainer.algorithm.weigh(batch, batch.advantages) == batch.advantages).all()

@@ -1,5 +1,7 @@
 """Learning from simulators that drive, with a list in place of the server."""
 
+import itertools
+
 import gymnasium
 import numpy as np
 import pytest
@@ -89,6 +91,8 @@ def test_interleaved_simulators_give_rollouts_in_which_no_episode_runs_into_anot
         relay.learn()
 
     assert len(expected) - 4 * len(rollouts) < 16 * 3
+    for r, following in itertools.pairwise(rollouts):  # replay reads on from one rollout into the next
+        assert r.terminated[-1] or r.truncated[-1] or (r.next_observations[-1] == following.observations[0]).all()
     for r in rollouts:
         for seen in zip(*r.observations.T, r.actions[:, 0], r.terminated, strict=True):
             expected.remove(seen)
@@ -191,6 +195,7 @@ def test_masks_and_older_frames_go_with_each_copy():
         ({"rewards": [1]}, "rewards"),
         ({"rewards": [1, float("nan")]}, "rewards"),
         ({"rewards": [1, "2"]}, "rewards"),
+        ({"rewards": [1, 1e200]}, "rewards"),
         ({"terminated": True}, "terminated"),
         ({"truncated": [0, 2]}, "truncated"),
         ({"observations": [[0, 0]] * 3}, "observations"),
@@ -215,6 +220,7 @@ def test_a_bad_step_is_refused_by_name_and_counts_for_nothing(change, field):
     [
         ({}, "reinforce", {}, "algorithm"),
         ({}, "ppo", {"n_envs": 8}, "hyperparameters.n_envs"),
+        ({}, "ppo", {"objective": "average_reward"}, "hyperparameters.objective"),
         ({}, "ppo", {"recurrent": "gru"}, "hyperparameters.recurrent"),
         ({"type": "remot"}, "ppo", {}, "environment"),
         ({"action_space": {"type": "box", "shape": [1], "low": 1, "high": 0}}, "ppo", {}, "environment.action_space"),
@@ -231,3 +237,13 @@ def test_what_cannot_work_is_refused_at_submission(spaces, algorithm, hyperparam
 def test_one_long_string_among_many_numbers_is_refused_without_room_for_as_many_strings():
     with pytest.raises(InvalidInput, match="numbers only"):
         Relay().step(observations=[["0" * 10**7, 0]] + [[0, 0]] * 60_000)
+
+
+def test_simulators_that_each_play_one_short_episode_are_learnt_from_as_they_come():
+    relay = Relay(n_steps=16)
+    for _ in range(40):
+        first = relay.step(observation=[0, 0])
+        second = relay.step(observation=[0, 1], reward=1, state=first["state"])
+        relay.step(observation=[0, 2], reward=1, terminated=True, state=second["state"])
+        relay.learn()
+    assert relay.trainer.steps == 80

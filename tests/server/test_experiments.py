@@ -304,3 +304,16 @@ def test_the_sampler_learns_from_the_rebuilt_study():
         miss = math.log10(drawn["learning_rate"]) + 4
         past.append(search.Past("failed" if miss > 1 else "succeeded", drawn, -abs(miss), ()))
     assert np.mean([trial.score > -0.5 for trial in past[20:]]) > 0.5
+
+
+def test_of_trials_that_stop_at_their_target_the_quickest_wins_and_a_stand_in_score_never_does(lab):
+    experiment_id = lab.submit(search={"space": RATE, "trials": 3, "pruner": "none", "sampler": "random"})
+    for step, score, episodes in ((900, -200, 1), (200, -200, 1), (1000, -1, 0)):
+        lab.advance(experiment_id, idle=True)
+        progress = reached(step, score)
+        progress.reached = True
+        if not episodes:
+            progress.checkpoints[0].details["evaluation"] |= {"metric": "reward_per_step", "episodes": 0}
+        progress.checkpoints.insert(0, reached(100, -900).checkpoints[0])
+        lab.claim().release(progress)
+    assert trials.winner(trials.of(lab.db, [experiment_id])[experiment_id][:3]).number == 1

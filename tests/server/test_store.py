@@ -17,6 +17,7 @@ from pgengine_server.store import (
     curves,
     datasets,
     events,
+    feeds,
     job_lists,
     jobs,
     leases,
@@ -245,6 +246,7 @@ def test_a_jobs_inputs_survive_their_deletion_and_a_crash_and_go_with_the_job(db
     source = started(db).release(progress(100, state=b"state", policy=b"weights"))
     spec["init_from"] = source.policy_id
     job = jobs.create(db, spec, policy=source.policy_id)
+    assert count(db, tables.core.chunks) == 3  # the source's policy and state, and the kwargs: nothing is copied yet
     jobs.delete(db, source.id)
     assert job.spec["environment"]["kwargs"] is None
     datasets.delete(db, dataset.id)
@@ -300,3 +302,19 @@ def test_pruning_spares_the_best_the_newest_the_pinned_and_what_a_crash_would_go
         jobs.delete(db, job_id)
     lose_worker(db)
     assert checkpoints.file(db, claim(db).job.policy_id) == bytes([3]) * 100
+
+
+def test_a_job_can_be_deleted_while_its_simulators_step(db):
+    def step(job):
+        with contextlib.suppress(NotFound):
+            for exchange in range(1, 10**6):
+                feeds.send(db, job, feeds.connect(db, job, 1), exchange, 1, b"step")
+
+    for _ in range(6):
+        lease = started(db)
+        lease.offer(b"policy", 0, 10**9)
+        with ThreadPoolExecutor(1) as pool:
+            stepping = pool.submit(step, lease.job.number)
+            wait_for(lambda: count(db, tables.simulators.experience))
+            jobs.delete(db, lease.job.id)
+            stepping.result()
