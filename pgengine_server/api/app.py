@@ -10,12 +10,16 @@ from starlette.types import ASGIApp
 
 from pgengine.errors import InvalidInput, Problem
 from pgengine.validation import nearest
-from pgengine_server.api import (
+from pgengine_server.api import dashboard, openapi
+from pgengine_server.api.cors import with_cors
+from pgengine_server.api.guard import Guard
+from pgengine_server.api.inputs import refuse_unknown_parameters
+from pgengine_server.api.problems import REFUSALS, documented, explain, problem
+from pgengine_server.api.routes import (
     acting,
     catalogue,
     checkpoints,
     curves,
-    dashboard,
     datasets,
     decisions,
     deployments,
@@ -30,15 +34,10 @@ from pgengine_server.api import (
     jobs,
     kserve,
     metrics,
-    openapi,
     policies,
     simulators,
     webhooks,
 )
-from pgengine_server.api.cors import with_cors
-from pgengine_server.api.guard import Guard
-from pgengine_server.api.inputs import refuse_unknown_parameters
-from pgengine_server.api.problems import REFUSALS, documented, explain, problem
 from pgengine_server.api.services import Services
 from pgengine_server.api.tracing import Tracing
 

@@ -16,9 +16,9 @@ from pgengine.errors import InvalidFile, InvalidInput
 from pgengine.export.checking import check_file
 from pgengine.text.info import is_text
 from pgengine_server.api import files
-from pgengine_server.api.policies import Policy
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, PolicyName
+from pgengine_server.api.routes.policies import Policy
 from pgengine_server.api.services import UseServices
 from pgengine_server.store import Database, checkpoints, uploads
 from pgengine_server.store.checkpoints import Checkpoint

@@ -9,9 +9,9 @@ from pgengine.networks.architecture import Architecture, Team
 from pgengine.spaces import Space
 from pgengine.text.info import LanguageNetwork, Sampling, is_text
 from pgengine_server.api import files
-from pgengine_server.api.checkpoints import Checkpoint
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import PolicyName
+from pgengine_server.api.routes.checkpoints import Checkpoint
 from pgengine_server.api.services import UseServices
 from pgengine_server.store import blobs, checkpoints
 

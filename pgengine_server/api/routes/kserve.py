@@ -16,11 +16,12 @@ from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pgengine.export.signature import Signature, Tensor
-from pgengine_server.api import files, health, problems, tensor_queries, tensors
-from pgengine_server.api.exports import require_spaces
+from pgengine_server.api import files, problems, tensor_queries, tensors
 from pgengine_server.api.inputs import read_bytes
 from pgengine_server.api.openapi import json_body
 from pgengine_server.api.resources import PolicyName, Resource
+from pgengine_server.api.routes import health
+from pgengine_server.api.routes.exports import require_spaces
 from pgengine_server.api.services import Services, UseServices
 from pgengine_server.api.shortcut import Shortcut
 from pgengine_server.store import Conflict, workers
