@@ -32,7 +32,7 @@ class PlayRequest(Model):
     render: StrictBool = True
 
 
-class Step(Model):
+class PlayedStep(Model):
     """What takes over 256 numbers is null."""
 
     observation: Any
@@ -56,7 +56,7 @@ class Episode(Model):
     total_reward: float
     ended: Ending
     """The first two are the environment's doing; `time_limit` means that the server's seconds for it ran out."""
-    steps: list[Step]
+    steps: list[PlayedStep]
     frames: list[Frame]
     """Evenly spaced, and the last."""
     steps_per_second: float
@@ -106,7 +106,7 @@ def play(policy: Policy, request: PlayRequest, seconds: float = math.inf) -> Epi
     seed = int(np.random.default_rng().integers(2**31)) if request.seed is None else request.seed
     deterministic = info.deterministic if request.deterministic is None else request.deterministic
     camera, draws = _Camera(request.environment, request.render), np.random.default_rng(seed)
-    steps, states = list[Step](), list[Any]()
+    steps, states = list[PlayedStep](), list[Any]()
     with camera.env as env:
         observations, actions = from_gymnasium(env.observation_space), from_gymnasium(env.action_space)
         require_fit(info, Task(None, observations, actions, None), request.environment.id)
@@ -124,7 +124,7 @@ def play(policy: Policy, request: PlayRequest, seconds: float = math.inf) -> Epi
                 raise InvalidInput.of("environment", f"its reward was NaN or infinite at step {len(steps) + 1}")
             chances = None if policy.distribution.gaussians else drawn.probabilities[0].tolist()
             steps.append(
-                Step(
+                PlayedStep(
                     observation=observations.dump(row)[0] if observations.width <= _MOST_NUMBERS else None,
                     action=actions.dump(controls)[0] if actions.width <= _MOST_NUMBERS else None,
                     probabilities=chances if len(chances or ()) <= _MOST_NUMBERS else None,

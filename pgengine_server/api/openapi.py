@@ -43,6 +43,9 @@ def takes(model: type[BaseModel], examples: dict[str, Any], *, required: bool = 
 def complete(description: dict[str, Any]) -> dict[str, Any]:
     _, found = models_json_schema([(model, "validation") for model in _MODELS], ref_template=_REF)
     schemas = found["$defs"] | description["components"]["schemas"]
+    for name, schema in found["$defs"].items():
+        same = schema.get("properties", {}).keys() == schemas[name].get("properties", {}).keys()
+        assert same, f"a request and an answer are both named {name}"
     schemas["TrainRequest"] = _union("algorithm", REQUESTS)
     schemas[JOB_REQUEST] = _union("kind", {"train": "TrainRequest", **_OTHER_KINDS})
     for request in (*REQUESTS.values(), *_OTHER_KINDS.values()):

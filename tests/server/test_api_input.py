@@ -218,6 +218,13 @@ def test_the_description_agrees_with_the_server(http, description):
     assert fits(problem(http.post("/v1/jobs", json={}), 422), "ProblemDetails")
 
 
+def test_each_schema_has_a_name_of_its_own(description):
+    schemas = description["components"]["schemas"]
+    assert not [name for name in schemas if "__" in name]  # which is how pydantic tells namesakes apart
+    step = description["paths"]["/v1/jobs/{job_id}/step"]["post"]["requestBody"]["content"]["application/json"]
+    assert {"terminated", "state"} < schemas[step["schema"]["$ref"].rpartition("/")[2]]["properties"].keys()
+
+
 def test_a_generated_client_has_no_defaults_with_which_to_override_a_preset(description):
     schemas = description["components"]["schemas"]
     assert schemas["TrainRequest"]["discriminator"]["mapping"].keys() == ALGORITHMS.keys()

@@ -21,7 +21,7 @@ from pgengine_server.store import decisions, deployments
 router = APIRouter(tags=["deployments"])
 
 
-class Trial(Resource):
+class DeploymentTrial(Resource):
     policy_id: str
     share: float
 
@@ -30,7 +30,7 @@ class _Version(Resource):
     version: int
     """Raised by every change."""
     policy_id: str
-    trial: Trial | None
+    trial: DeploymentTrial | None
     logging: Logging | None
     created_at: datetime
 

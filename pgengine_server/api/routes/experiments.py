@@ -27,7 +27,7 @@ _Side = Annotated[
 ]
 
 
-class Trial(Resource):
+class ExperimentTrial(Resource):
     number: int
     phase: Literal["search", "seed"]
     status: trials.Status
@@ -68,7 +68,7 @@ class Experiment(Resource):
     search: Search | None
     progress: ExperimentProgress
     """In trials."""
-    trials: list[Trial] | None
+    trials: list[ExperimentTrial] | None
     """Always null in a list of experiments."""
     winner: Winner | None
     """Once the search is over."""
