@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pgengine.kernels.compile import IntMatrix, Ints, Matrix, Vector, View, kernel, subroutine, view
-from pgengine.kernels.sharing import matmul
+from pgengine.kernels.sharing import matmul, matmul_transposed
 from pgengine.kernels.simd import ADD, ADD_TANH, STORE, TIMES_RELU_SLOPE, TIMES_TANH_SLOPE, strided
-from pgengine.kernels.transposed import matmul_transposed
 
 # Rows that go through all layers together, so that their activations stay in the cache.
 BLOCK = 256

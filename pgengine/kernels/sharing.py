@@ -1,16 +1,19 @@
-"""Large products, shared by rows with any threads that stand by. Sharing changes no bit of a result.
+"""Matrix products, of which large ones are shared with any threads that stand by. Sharing changes no bit of a result.
 
 Each such thread watches a desk: a state, then the task. Waking one takes longer than a product does, so they spin.
 """
 
-from pgengine.kernels.compile import View, concurrent_kernel, kernel, subroutine
+from pgengine.kernels.compile import Vector, View, concurrent_kernel, kernel, subroutine, view
 from pgengine.kernels.foreign import address, exchange, load, matrix_at, store, usleep
-from pgengine.kernels.tiles import multiply
+from pgengine.kernels.simd import ADD, LANES, STORE, dots
+from pgengine.kernels.tiles import multiply, transpose
 
 DESKS, DESK_BYTES = 3, 256
 """After the desks comes a count of the products that were large enough to share."""
 CLOSED, FREE, RESERVED, POSTED, TAKEN, DONE = range(6)
-_LEAST_WORK = 2**20  # multiply-adds; with fewer, moving the operands between caches costs what is saved
+_NARROW = 8  # up to this many result columns, dot products beat a tile whose lanes are mostly empty
+_LEAST_DEPTH = 64
+_LEAST_WORK = 2**21  # multiply-adds; with fewer, moving the operands between caches costs what is saved
 _SPINS = 2_000_000
 
 
@@ -27,40 +30,77 @@ def _posted(desk: int, slot: int) -> tuple[int, int, int, int, int]:
 
 
 @subroutine
-def _work(desk: int) -> None:
-    a, b = matrix_at(*_posted(desk, 0)), matrix_at(*_posted(desk, 1))
-    multiply(a, b, matrix_at(*_posted(desk, 2)), load(desk + 8), matrix_at(*_posted(desk, 3)))
+def _work(a: View, b: View, c: View, how: int, extra: View, flipped: View) -> None:
+    """If there is room for it in `flipped`, b is to be transposed."""
+    if flipped.size:
+        transpose(b, flipped)
+    multiply(a, flipped if flipped.size else b, c, how, extra)
+
+
+@subroutine
+def _work_at(desk: int) -> None:
+    a, b, c = matrix_at(*_posted(desk, 0)), matrix_at(*_posted(desk, 1)), matrix_at(*_posted(desk, 2))
+    _work(a, b, c, load(desk + 8), matrix_at(*_posted(desk, 3)), matrix_at(*_posted(desk, 4)))
+
+
+@view
+def _part(a: View, b: View, c: View, extra: View, room: int, start: int, stop: int) -> tuple[View, ...]:
+    """Some rows of the product. With `room` to transpose b in, some columns, so that no two threads write to it."""
+    width, own = stop - start, slice(start, stop)
+    flipped = matrix_at(room + 4 * start * a.shape[1], a.shape[1] if room else 0, width, 4 * width, 4)
+    return (a, b[own], c[:, own], extra[:, own], flipped) if room else (a[own], b, c[own], extra[own], flipped)
+
+
+@kernel
+def _share(desks: int, a: View, b: View, c: View, how: int, extra: View, room: int) -> None:
+    stop, unit = (c.shape[1], 2 * LANES) if room else (len(c), 6)
+    reserved, parts = 0, 1
+    # A large result is shared however little work it is, so that its rows stay in the caches that will read them.
+    if c.size * max(a.shape[1], _LEAST_DEPTH) >= _LEAST_WORK and stop >= unit * (DESKS + 1):
+        store(desks + DESKS * DESK_BYTES, load(desks + DESKS * DESK_BYTES) + 1)
+        for n in range(DESKS):
+            if exchange(desks + n * DESK_BYTES, FREE, RESERVED):
+                reserved, parts = reserved | 1 << n, parts + 1
+    size = stop // (unit * parts) * unit
+    for n in range(DESKS if reserved else 0):
+        if reserved >> n & 1:
+            desk = desks + n * DESK_BYTES
+            for slot, matrix in enumerate(_part(a, b, c, extra, room, stop - size, stop)):
+                _post(desk, slot, matrix)
+            store(desk + 8, how)
+            store(desk, POSTED)
+            stop -= size
+    left, right, result, added, flipped = _part(a, b, c, extra, room, 0, stop)
+    _work(left, right, result, how, added, flipped)
+    for n in range(DESKS if reserved else 0):
+        if reserved >> n & 1:
+            desk = desks + n * DESK_BYTES
+            if exchange(desk, POSTED, RESERVED):  # its thread is asleep, or has lost its core
+                _work_at(desk)
+            else:
+                while load(desk) != DONE:
+                    pass
+            store(desk, FREE)
 
 
 @kernel
 def matmul(desks: int, a: View, b: View, c: View, how: int, extra: View) -> None:
     """`multiply`, with whoever is at the `desks`."""
-    if c.size * len(b) < _LEAST_WORK or len(c) < 6 * (DESKS + 1):
-        return multiply(a, b, c, how, extra)
-    end, reserved, parts = desks + DESKS * DESK_BYTES, 0, 1
-    store(end, load(end) + 1)
-    for n in range(DESKS):
-        if exchange(desks + n * DESK_BYTES, FREE, RESERVED):
-            reserved, parts = reserved | 1 << n, parts + 1
-    size, stop = len(c) // (6 * parts) * 6, len(c)
-    for n in range(DESKS):
-        if reserved >> n & 1:
-            desk, rows, stop = desks + n * DESK_BYTES, slice(stop - size, stop), stop - size
-            for slot, matrix in enumerate((a[rows], b, c[rows], extra[rows])):
-                _post(desk, slot, matrix)
-            store(desk + 8, how)
-            store(desk, POSTED)
-    multiply(a[:stop], b, c[:stop], how, extra[:stop])
-    for n in range(DESKS):
-        if reserved >> n & 1:
-            desk = desks + n * DESK_BYTES
-            if exchange(desk, POSTED, RESERVED):  # its thread is asleep, or has lost its core
-                _work(desk)
-            else:
-                while load(desk) != DONE:
-                    pass
-            store(desk, FREE)
-    return None
+    if c.size * max(len(b), _LEAST_DEPTH) < _LEAST_WORK:
+        multiply(a, b, c, how, extra)
+    else:
+        _share(desks, a, b, c, how, extra, 0)
+
+
+@kernel
+def matmul_transposed(desks: int, a: View, b: View, c: View, how: int, extra: View, scratch: Vector) -> None:
+    """c = finish(a·bᵀ, extra), with all rows contiguous. `scratch` has room for b."""
+    if len(b) <= _NARROW and how in (STORE, ADD):
+        for i in range(0, len(a), LANES):
+            for j in range(len(b)):
+                dots(a, b, c, extra, i, j, how == ADD)
+    else:
+        _share(desks, a, b, c, how, extra, address(scratch))
 
 
 @concurrent_kernel
@@ -70,7 +110,7 @@ def stand_by(desk: int) -> None:
     while load(desk) != CLOSED:
         idle += 1
         if load(desk) == POSTED and exchange(desk, POSTED, TAKEN):
-            _work(desk)
+            _work_at(desk)
             store(desk, DONE)
             idle = 0
         elif idle > _SPINS:

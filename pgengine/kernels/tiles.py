@@ -6,7 +6,7 @@ A row of the result has the same bits whatever other rows are in the batch.
 from collections.abc import Callable
 
 from pgengine.kernels.compile import View, kernel, subroutine
-from pgengine.kernels.simd import LANES, PANEL, tile
+from pgengine.kernels.simd import LANES, PANEL, tile, transpose_block
 
 
 def _column_panel(vectors: int, ragged: bool) -> Callable[[View, View, View, View, int, int], None]:
@@ -54,3 +54,15 @@ def multiply(a: View, b: View, c: View, how: int, extra: View) -> None:
         else:
             _single_panel(a, b, c, extra, j, how)
         j += vectors * LANES
+
+
+@kernel
+def transpose(source: View, target: View) -> None:
+    rows, columns = source.shape
+    whole_rows, whole_columns = rows - rows % LANES, columns - columns % LANES
+    for i in range(0, whole_rows, LANES):
+        for j in range(0, whole_columns, LANES):
+            transpose_block(source, target, i, j)
+    for i in range(rows):
+        for j in range(whole_columns if i < whole_rows else 0, columns):
+            target[j, i] = source[i, j]

@@ -85,6 +85,8 @@ def seal(db: Database, name: str) -> str:
 
 def ever_made(settings: Settings) -> bool:
     """For a server that is starting, and so may have no schema yet."""
+    if settings.database_url is None and not settings.data_dir.exists():
+        return False
     try:
         with closing(Database(settings)) as db, db.read() as connection:
             return sa.inspect(connection).has_table(api_keys.name) and version(db) > 0

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Iterable, Iterator
 
 from pgengine_server.store import Unavailable, leases
 from pgengine_server.store.jobs import Job
@@ -12,8 +13,8 @@ from pgengine_server.worker.messages import Message
 from pgengine_server.worker.trainer_process import Crashed, TrainerProcess, hung
 
 _POLL_SECONDS = 0.25
-_SAVING_SHARE = 0.02
-"""Spaces out the saves of a large state, so that they take about this much of the time."""
+_STATE_BYTES_PER_SECOND = 2 * 2**20
+"""Spaces out the saves of a large state. A database takes some 100 MiB a second, so they cost about 2%."""
 _SHUTDOWN_SECONDS = 20
 """How long a shutdown waits for a safe point before it falls back on the last checkpoint."""
 _OVERTIME_SECONDS = 60
@@ -56,14 +57,18 @@ class Supervisor:
             return self._lease.release(None, leases.OUTAGE)
 
     def _begin(self) -> None:
-        began, (spec, files) = time.monotonic(), self._lease.inputs()
+        spec, files = self._lease.inputs()
+        files["state"] = self._spacing_saves(files.get("state", ()))
         self._trainer.train(files, job_id=self._lease.job.id, kind=self._lease.job.kind, spec=spec)
         self._began = time.monotonic()
-        self._plan_save(self._began - began)
 
-    def _plan_save(self, seconds: float) -> None:
-        """`seconds` is how long the last state took to move."""
-        self._save_due = time.monotonic() + max(self._settings.checkpoint_seconds, seconds / _SAVING_SHARE)
+    def _spacing_saves(self, state: Iterable[bytes]) -> Iterator[bytes]:
+        """Passes a state on, and plans the next save by its size."""
+        size = 0
+        for chunk in state:
+            size += len(chunk)
+            yield chunk
+        self._save_due = time.monotonic() + max(self._settings.checkpoint_seconds, size / _STATE_BYTES_PER_SECOND)
 
     def _listen(self) -> Job | None:
         began, message = time.monotonic(), self._trainer.receive(self._feeder.patience(_POLL_SECONDS))
@@ -79,7 +84,9 @@ class Supervisor:
         return None
 
     def _record(self, report: Message) -> Job | None:
-        began, progress = time.monotonic(), _progress(report)
+        progress = _progress(report)
+        if progress and progress.state:
+            progress.state = self._spacing_saves(progress.state)
         if "failure" in report.fields:
             return self._fail(Failure(**report.fields["failure"]), progress)
         if report.fields.get("stalled"):
@@ -88,8 +95,6 @@ class Supervisor:
             return self._lease.release(progress, self._stop_reason, self._then)
         self._pause = self._lease.record(progress)
         self._renewed, self._stuck_seconds = time.monotonic(), 0
-        if progress and progress.state:
-            self._plan_save(self._renewed - began)
         return None
 
     def _watch(self) -> Job | None:
@@ -150,9 +155,7 @@ def _progress(report: Message) -> Progress | None:
         return None
     blobs = iter(report.blobs)
     checkpoints = [NewCheckpoint(step, details, digest, next(blobs)) for step, details, digest in fields["checkpoints"]]
-    progress, files = (
-        Progress(**fields | {"checkpoints": checkpoints}),
-        dict(zip(report.fields["files"], blobs, strict=True)),
-    )
+    progress = Progress(**fields | {"checkpoints": checkpoints})
+    files = dict(zip(report.fields["files"], blobs, strict=True))
     progress.state, progress.dataset = files.get("state"), b"".join(files.get("dataset", ()))
     return progress

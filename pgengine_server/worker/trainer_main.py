@@ -40,7 +40,7 @@ def _start(job: messages.Message, settings: Settings, inbox: Inbox) -> Run:
     policy = policy_from_bytes(files.pop("policy")) if "policy" in files else None
     dataset = reading.from_bytes(files.pop("dataset")) if "dataset" in files else None
     for_text = partial(scoring.score, settings.outgoing_hosts), settings.text_models, settings.max_job_memory_bytes
-    return kind.start(kind.load_spec(spec), Inputs(files.get("state"), policy, dataset, inbox, *for_text))
+    return kind.start(kind.load_spec(spec), Inputs(files["state"] or None, policy, dataset, inbox, *for_text))
 
 
 def _train(trainer: Run, inbox: Inbox, outbox: Outbox) -> dict[str, Pieces]:

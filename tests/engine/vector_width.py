@@ -6,7 +6,7 @@ import numpy as np
 
 from pgengine.crew import DESKS
 from pgengine.kernels import simd
-from pgengine.kernels.transposed import matmul_transposed
+from pgengine.kernels.sharing import matmul_transposed
 
 FINISHES = {
     simd.STORE: lambda s, e: s,

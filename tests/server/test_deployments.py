@@ -369,13 +369,13 @@ def test_without_the_database_only_logging_stops(http, services, monkeypatch):
     problem(http.post("/v1/policies/logs/act", json={"observation": SEEN}), 503)
 
     back, reads = threading.Event(), []
-    monkeypatch.setattr(services.db, "read", lambda: reads.append(1) or (back.wait() and away()))
+    monkeypatch.setattr(targets.deployments, "target", lambda *_: reads.append(1) or (back.wait() and away()))
     monkeypatch.setattr(targets, "_PATIENCE_SECONDS", 0.05)
     for _ in range(3):  # and if it hangs, one thread waits for it
         services.inference.forget_names()
         assert act(http, "up")["policy_id"] == policy
     back.set()
-    assert len(reads) <= 1
+    assert len(reads) == 1
 
 
 def test_settings_change_only_what_they_name(http):

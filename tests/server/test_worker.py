@@ -62,8 +62,11 @@ def test_pausing_and_giving_way_change_nothing(shared):
     shared.wakeups.training()
     shared.job(long, lambda job: job.steps > first.steps)
 
-    assert shared.finished(shared.submit(spec())).status == "succeeded"
-    assert "gave way to a waiting job" in [data["status_reason"] for data in history(shared, long, "status")]
+    def gave_way():  # unless its task happens to end first
+        assert shared.finished(shared.submit(spec())).status == "succeeded"
+        return "gave way to a waiting job" in [data["status_reason"] for data in history(shared, long, "status")]
+
+    assert any(gave_way() for _ in range(5))
 
     shared.job(long, lambda job: job.status == "running")
     job = paused(shared, long)
