@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from benchmarks import rig
+from pgengine.envs.locomotion import untimed
 from pgengine.kernels import simd, tiles
 from pgengine.networks.on_kernels import aligned_zeros
 
@@ -65,4 +66,5 @@ def _physics_seconds(env: gymnasium.Env) -> float:
     env.reset(seed=0)
     controls = np.random.default_rng(0).normal(0, 0.5, (1000, robot.model.nu)).repeat(robot.frame_skip, axis=0)
     start = np.concatenate([[0], robot.state_vector()])
+    untimed()
     return on_measured_core(lambda: rollout.rollout(robot.model, robot.data, start, controls), 10) / 1000

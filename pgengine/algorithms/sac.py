@@ -22,6 +22,7 @@ from pgengine.spaces import Space
 from pgengine.task import Task
 from pgengine.validation import real
 
+_ONE = np.ones((), np.float32)
 _Auto = Annotated[Literal["auto"], Tag("<auto>")]
 _OR_NUMBER = Discriminator(lambda value: "<auto>" if isinstance(value, str) and value[:1].isalpha() else "<number>")
 
@@ -103,7 +104,7 @@ class SAC(OffPolicy[SACHyperparameters]):
         log_probs, offsets = self._draw(outputs, batch.inputs)
         q1, q2 = first.forward(batch.inputs), second.forward(batch.inputs)
         lower = (q1 <= q2).astype(np.float32)
-        d_actions = first.input_gradient(lower, self.width) + second.input_gradient(1 - lower, self.width)
+        d_actions = first.input_gradient(lower, self.width) + second.input_gradient(_ONE - lower, self.width)
         d_outputs = np.empty_like(outputs)
         distributions.pathwise_gradient(outputs, batch.inputs[:, self.features :], offsets, d_actions, alpha, d_outputs)
         actor.backward(d_outputs)

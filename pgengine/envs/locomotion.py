@@ -18,6 +18,13 @@ MOST_COPIES = 16
 _ANY = (-math.inf, math.inf)
 
 
+def untimed() -> ctypes.CDLL:
+    """MuJoCo's C library, less the profiling that each new simulation switches on, which takes a fifth of a step."""
+    library = ctypes.CDLL(importlib.import_module("mujoco._functions").__file__)  # it links to MuJoCo itself
+    ctypes.c_void_p.in_dll(library, "mjcb_time").value = None
+    return library
+
+
 class LocomotionEnvs(CompiledEnvs):
     """All copies take turns in the one simulation that `env` owns."""
 
@@ -26,7 +33,7 @@ class LocomotionEnvs(CompiledEnvs):
         robot: Any = env.unwrapped
         model, joints = robot.model, robot.model.nq
         settings = {name: each.default for name, each in inspect.signature(type(robot)).parameters.items()} | kwargs
-        library = ctypes.CDLL(importlib.import_module("mujoco._functions").__file__)  # it links to MuJoCo itself
+        library = untimed()
         functions = (library.mj_setState, library.mj_step, library.mj_getState)
         state = mujoco.mjtState
         parts = sum(map(int, (state.mjSTATE_QPOS, state.mjSTATE_QVEL, state.mjSTATE_WARMSTART, state.mjSTATE_CTRL)))

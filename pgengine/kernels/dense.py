@@ -123,13 +123,28 @@ def backward(net: Dense, inputs: View, kept: Vector, d_outputs: Matrix, ones: Ma
                 d = d_x
 
 
+@subroutine
+def _gather(d_outputs: Matrix, rows: Ints, work: Matrix) -> int:
+    """Lists the rows that are not all 0, and copies them to the first columns of `work`."""
+    count = 0
+    for i in range(len(d_outputs)):
+        rows[count], live = i, False
+        for j in range(d_outputs.shape[1]):
+            work[count, j], live = d_outputs[i, j], live or d_outputs[i, j] != 0
+        count += live
+    return count
+
+
 @kernel
-def input_gradient(net: Dense, kept: Vector, batch: int, rows: Ints, d_outputs: Matrix, d_inputs: Matrix) -> None:
-    """The same in the last columns of the inputs, for some `rows` of the batch, to which the last two correspond."""
-    head = len(net.layers) - 1
-    for start in range(0, len(rows), BLOCK):
-        count = min(BLOCK, len(rows) - start)
-        d = d_outputs[start : start + count, : net.layers[head, 1]]
+def input_gradient(net: Dense, kept: Vector, d_outputs: Matrix, rows: Ints, work: Matrix, d_inputs: Matrix) -> None:
+    """The same in the last columns of the inputs, into zeros. `work` is as wide as the two together.
+
+    Rows with no gradient are skipped: of two critics, each is the lower for only half of a batch.
+    """
+    head, batch, live = len(net.layers) - 1, len(d_outputs), _gather(d_outputs, rows, work)
+    for start in range(0, live, BLOCK):
+        count = min(BLOCK, live - start)
+        d = work[start : start + count, : net.layers[head, 1]]
         for layer in range(head, 0, -1):
             d_x, width = _temporary(net, layer - 1, count), net.layers[layer, 0]
             for i in range(count):  # each activation waits where its gradient will go
@@ -139,12 +154,15 @@ def input_gradient(net: Dense, kept: Vector, batch: int, rows: Ints, d_outputs: 
                     target[j] = source[j]
             _down(net, layer, d, d_x, d_x)
             d = d_x
-        weights, d_x = _weights(net, net.parameters, 0), d_inputs[start : start + count]
+        weights, d_x = _weights(net, net.parameters, 0), work[start : start + count, d_outputs.shape[1] :]
         skipped = net.layers[0, 0] - d_x.shape[1]
         if head:
             matmul_transposed(net.desks, d, weights[skipped:], d_x, STORE, d_x, _spare(net))
         else:
             matmul(net.desks, d, weights[:, skipped:], d_x, STORE, d_x)
+        for i in range(count):
+            for j in range(d_x.shape[1]):
+                d_inputs[rows[start + i], j] = d_x[i, j]
 
 
 @kernel

@@ -70,12 +70,9 @@ class KernelNetwork:
 
     def input_gradient(self, d_outputs: Matrix, columns: int) -> Matrix:
         self._check(d_outputs)
-        # Of two critics, each is the lower for half of the rows and has no gradient in the rest.
-        rows = (d_outputs if self._outputs_width == 1 else d_outputs.any(axis=1)).ravel().nonzero()[0]
-        width = min(columns, self._inputs_width)
-        found, d_inputs = np.empty((len(rows), width), _FLOAT32), np.zeros((len(d_outputs), width), _FLOAT32)
-        _input_gradient(self.dense, self._kept, len(d_outputs), rows, d_outputs.take(rows, axis=0), found)
-        d_inputs[rows] = found
+        rows, width = len(d_outputs), min(columns, self._inputs_width)
+        work, d_inputs = np.empty((rows, self._outputs_width + width), _FLOAT32), np.zeros((rows, width), _FLOAT32)
+        _input_gradient(self.dense, self._kept, d_outputs, np.empty(rows, np.int64), work, d_inputs)
         return d_inputs
 
     def jvp(self, direction: Vector) -> Matrix:

@@ -32,7 +32,7 @@ class Services:
         self.simulators = Exchanges(self.db, self.wakeups)
         self.dataset_work = asyncio.Semaphore(1)
         """Uploads are parsed in turn: threads would be no faster, and each takes memory."""
-        self.unfinished = Poller(partial(events.unfinished, self.db), tick_seconds=0.01)
+        self.unfinished = Poller(partial(events.unfinished, self.db), tick_seconds=0.004)
         self.events = Poller(partial(events.following, self.db), tick_seconds=0.02)
         self.experiments = Poller(partial(experiments.statuses, self.db), tick_seconds=0.02)
         self.feed = JobFeed(self.db)
