@@ -53,7 +53,8 @@ def main() -> None:
             output, page = run(command, options.peers), PAGE.read_text()
             start = page.index(opening) + len(opening)
             PAGE.write_text(f"{page[:start]}{output}\n\n{page[page.index(closing, start) :]}")
-    plot(PAGE.read_text())
+            if command.startswith("training"):
+                plot(output)
 
 
 if __name__ == "__main__":

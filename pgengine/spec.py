@@ -31,7 +31,7 @@ Environment = Annotated[
 ]
 
 
-class TrainRequest(Request):
+class TrainRequest(Request, defer_build=True):  # a process needs few of its many kinds
     kind: Literal["train"] = "train"
     environment: Environment | None = None
     """Required, except by mle and offline_pg, which only evaluate in it."""

@@ -10,6 +10,7 @@ from pgengine.crew import Crew
 from pgengine.decisions.learning import LoggedDecisions
 from pgengine.demonstrations import Demonstrations
 from pgengine.errors import Diverged
+from pgengine.evaluation import summary
 from pgengine.policy import Policy
 from pgengine.policy_info import latest
 from pgengine.remote.collector import Feed, RemoteCollector
@@ -68,7 +69,7 @@ class Trainer(Run):
 
     @property
     def done(self) -> bool:
-        return self.reached or (self.collector.steps >= self.total_steps and not self.evaluation_due)
+        return (self.reached or self.collector.steps >= self.total_steps) and not self.evaluation_due
 
     def snapshot(self) -> Policy:
         return self.algorithm.published().frozen(step=self.steps, **self._lineage)
@@ -79,11 +80,10 @@ class Trainer(Run):
 
     def _iterate(self, points: list[Point]) -> Checkpoint | None:
         spec, before = self.spec, self.collector.steps
+        remote = self.collector if isinstance(self.collector, RemoteCollector) else None
         if self.evaluation_due:
-            return self._evaluate(points)
-        if isinstance(self.collector, RemoteCollector) and not self.collector.ready(
-            self.algorithm.mode(before), spec.total_steps
-        ):
+            return self._examine(remote) if remote else self._evaluate(points)
+        if remote and not remote.ready(self.algorithm.mode(before), spec.total_steps):
             return None
         experience, steps = self.algorithm.collect(self.collector), self.collector.steps
         done = steps >= spec.total_steps
@@ -115,9 +115,21 @@ class Trainer(Run):
                 # Not by `confirmed`, which being the reason to stop would inflate.
                 self.reached = self.spec.target_score is not None and better.score >= self.spec.target_score
         policy, self.evaluation_due = policy.frozen(deterministic=better.deterministic), False
+        if isinstance(self.collector, RemoteCollector) and better.episodes:
+            self.collector.best = policy.to_bytes() if confirmed else self.collector.best
+            self.evaluation_due = self.done
         checkpoint = Checkpoint(self.steps, policy, greedy, sampled, confirmed, self._samples())
         points += self._points(_curves(checkpoint) if self.steps else {})
         return checkpoint
+
+    def _examine(self, collector: RemoteCollector) -> Checkpoint | None:
+        """The best checkpoint again, scored by its own episodes. Those of training mix the policies before it."""
+        exam = collector.examine()
+        self.evaluation_due = exam is None
+        if exam is None or not len(exam.episodes):
+            return None
+        result = summary(exam.episodes, self.algorithm.hp.maximised, deterministic=False)
+        return Checkpoint(exam.policy.info.step, exam.policy, None, result, result)
 
     def _check(self) -> None:
         """No policy with NaN in it may be saved or served."""

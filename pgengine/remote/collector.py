@@ -7,11 +7,13 @@ import numpy as np
 from pgengine.collector import Plan, Tally
 from pgengine.errors import Diverged
 from pgengine.evaluation import summary
-from pgengine.kernels.experience import COLUMNS, DISCOUNTED, LENGTH, RETURN, Rollout
+from pgengine.kernels.distributions import SAMPLE
+from pgengine.kernels.experience import COLUMNS, LENGTH, Rollout
 from pgengine.objective import Objective
 from pgengine.policy import Policy
 from pgengine.progress import tick
 from pgengine.remote import records
+from pgengine.remote.exam import Exam
 from pgengine.results import Evaluation
 from pgengine.seeding import Purpose
 from pgengine.state import State, Stateful
@@ -34,7 +36,7 @@ class Feed(Protocol):
 class RemoteCollector(Stateful):
     """A rollout is one copy's steps after another's, as if of a single environment that is truncated between them."""
 
-    saved = ("tally", "chunks", "reward", "episodes")
+    saved = ("tally", "chunks", "reward", "episodes", "unlearnt")
     restored_exactly = False
 
     def __init__(self, feed: Feed, policy: Policy, plan: Plan, gamma: float, kept_episodes: int) -> None:
@@ -44,12 +46,19 @@ class RemoteCollector(Stateful):
         """The latest to have ended, oldest first."""
         self._sorted, self._arrived = np.empty(0, records.finished(policy.layout)), list[records.Records]()
         self._offered: tuple[int, int] | None = None
+        self.best, self.unlearnt = b"", 0
+        """The best checkpoint's policy, and the steps that exams have taken."""
+        self._exam: Exam | None = None
         self._playing = 0
         """How many copies the last pool left in mid-episode."""
 
     @property
     def steps(self) -> int:
         return self.tally.steps
+
+    @property
+    def _waiting(self) -> int:
+        return len(self._sorted) + sum(map(len, self._arrived))
 
     def ready(self, mode: int, total_steps: int) -> bool:
         """Whether there is a rollout to collect. If not, waits a moment for more."""
@@ -59,21 +68,37 @@ class RemoteCollector(Stateful):
         # A short job gathers less, so that it still learns many times from its own newer play.
         wanted = max(1, min(_FRAGMENT * self._playing, _MOST_GATHERED, total_steps // 20, total_steps - self.steps))
         wanted += -wanted % self._size
-        if len(self._sorted) + sum(map(len, self._arrived)) >= wanted:
+        if self._waiting >= wanted:
             pool = np.concatenate([self._sorted, *self._arrived])
             self._sorted, self._arrived = pool[pool["source"].argsort(kind="stable")], []
             latest = self._sorted[np.diff(self._sorted["source"], append=-1) != 0]
             self._playing = int((~(latest["terminated"] | latest["truncated"])).sum())
             return True
         # Simulators may run one such pool ahead, so they go on while it is learnt from.
-        if self._offered != (offer := (self.steps, self.steps + wanted + max(wanted, _LEAST_AHEAD))):
+        if self._offered != (offer := (self.steps, self.steps + self.unlearnt + wanted + max(wanted, _LEAST_AHEAD))):
             self._feed.offer(self._policy, mode, offer[1])
             self._offered = offer
-        count, data = self._feed.fetch(self.chunks)
-        if count:
-            self._take(np.frombuffer(data, self._sorted.dtype))
-            self.chunks += count
+        if len(rows := self._fetch()):
+            self._arrived.append(rows)
+            self.episodes = np.concatenate([self.episodes, ended := records.episodes(rows)])[-len(self.episodes) :]
+            self.tally.add(ended)
         return False
+
+    def examine(self) -> Exam | None:
+        """The exam once it is over. Until then, waits a moment for more of it."""
+        if self._exam is None:
+            episodes, longest = len(self.episodes) // 2, int(self.episodes[:, LENGTH].max())
+            # For the steps already on their way, then for each copy to end its episode and play another, twice over.
+            most = 2 * max(self._size, _LEAST_AHEAD) + 4 * (longest + _FRAGMENT) * max(self._playing, episodes)
+            self._exam = Exam(Policy.from_bytes(self.best), episodes, most)
+            self._feed.offer(self._exam.policy, SAMPLE, self.steps + self.unlearnt + self._waiting + most)
+        tick()
+        self._exam.take(rows := self._fetch())
+        self.unlearnt += len(rows)
+        if not self._exam.over:
+            return None
+        exam, self._exam = self._exam, None
+        return exam
 
     def collect(self, mode: int) -> Rollout:
         rows, rest = self._sorted[: self._size], self._sorted[self._size :]
@@ -108,28 +133,27 @@ class RemoteCollector(Stateful):
 
     def state_dict(self) -> State:
         waiting = {"sorted": self._sorted, "arrived": np.concatenate([self._sorted[:0], *self._arrived])}
-        return super().state_dict() | {name: rows.view(np.uint8) for name, rows in waiting.items()}
+        packed = {name: rows.view(np.uint8) for name, rows in waiting.items()}
+        return super().state_dict() | packed | {"best": np.frombuffer(self.best, np.uint8)}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
+        self.best = state["best"].tobytes()
         self._sorted, *self._arrived = [state[name].view(self._sorted.dtype) for name in ("sorted", "arrived")]
 
     def close(self) -> None:
         """The simulators are not ours to close."""
 
-    def _take(self, rows: records.Records) -> None:
-        self._arrived.append(rows)
-        last = rows["step"][rows["terminated"] | rows["truncated"]]
-        ended = np.zeros((len(last), COLUMNS))
-        ended[:, RETURN], ended[:, LENGTH], ended[:, DISCOUNTED] = last["total"], last["length"], last["discounted"]
-        self.episodes = np.concatenate([self.episodes, ended])[-len(self.episodes) :]
-        self.tally.add(ended)
+    def _fetch(self) -> records.Records:
+        count, data = self._feed.fetch(self.chunks)
+        self.chunks += count
+        return np.frombuffer(data, self._sorted.dtype)
 
 
 class RecentEpisodes:
     """Scores the policy in training by the simulators' latest episodes: their time may be too dear to spend on more.
 
-    Every other episode picks the best checkpoint, and the rest report on it.
+    Every other episode picks the best checkpoint, and the rest stand for it until its exam.
     """
 
     plays = False

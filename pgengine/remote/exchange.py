@@ -84,6 +84,7 @@ class Exchange:
         if not (np.isfinite(drawn.log_probs).all() and np.isfinite(drawn.actions).all()):
             raise InvalidInput.of("observation", "too large for this policy: its outputs overflow")
         rows["action"], rows["log_prob"] = drawn.actions, drawn.log_probs
+        rows["checkpoint"] = policy.info.step * ((rows["length"] == 0) | (rows["checkpoint"] == policy.info.step))
         actions = policy.info.action_space.dump(pi.controls(drawn.actions))
         for copy in np.flatnonzero(~rows["acting"]).tolist():
             actions[copy] = None

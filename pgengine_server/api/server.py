@@ -1,5 +1,6 @@
 """The app under Uvicorn."""
 
+import gc
 import resource
 import socket
 from contextlib import closing, suppress
@@ -63,4 +64,5 @@ def serve(settings: Settings, host: str, port: int) -> None:
             timeout_keep_alive=75,  # longer than clients keep a connection, so that none closes under a request
             timeout_graceful_shutdown=5,
         )
+        gc.freeze()  # or each full collection walks all of Numba, while every query waits
         Server(config).run()

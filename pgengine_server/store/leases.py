@@ -86,9 +86,10 @@ class Lease:
                 if row.state_blob:
                     blobs.drop(connection, row.state_blob)
                 return move(self.db, connection, row, "succeeded", state_blob=None, **made)
-            if progress and progress.reached:
+            finished = not (progress and progress.unfinished)
+            if finished and progress and progress.reached:
                 return move(self.db, connection, row, "succeeded", status_reason="reached its target score")
-            if row.state_step >= row.total_steps:
+            if finished and row.state_step >= row.total_steps:
                 return move(self.db, connection, row, "succeeded")
             if then == "pause":
                 return move(self.db, connection, row, "paused", status_reason=reason)

@@ -43,6 +43,8 @@ class Progress:
     """Read after the checkpoints' policies, in their order."""
     reached: bool = False
     """Whether the job ends early, at its target score."""
+    unfinished: bool = False
+    """Whether the trainer has work left, as an evaluation may be even after the last step."""
     chunks: int = 0
     """How many chunks from simulators the trainer has taken."""
     result: dict[str, Any] | None = None

@@ -1,5 +1,6 @@
 """A worker process: Celery, and beside it a thread that reports in and sweeps."""
 
+import gc
 import logging
 import os
 import secrets
@@ -68,6 +69,7 @@ def work(settings: Settings, queue: Queue, concurrency: int) -> None:
     options = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True, "redirect_stdouts": False}
     with closing(db), closing(role):
         worker = app.Worker(hostname=me.id, pool="threads", concurrency=concurrency, quiet=True, **options)
+        gc.freeze()
         worker.start()
         stopping.set()
         if keeper.is_alive():

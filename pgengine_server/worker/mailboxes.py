@@ -28,7 +28,7 @@ class Outbox:
         self._lock = threading.Lock()
         self._working = threading.Event()
         self._progress: dict[str, Any] | None = None
-        self._policies: list[Pieces] = []
+        self._checkpoints: dict[str, tuple[object, Pieces]] = {}
         self.chunks = 0
         """How many the run has taken from its feed."""
         self._sent = 0.0
@@ -40,22 +40,24 @@ class Outbox:
 
     def advance(self, trainer: Run) -> None:
         report = trainer.advance(seconds=_ADVANCE_SECONDS)
-        gathered = self._progress = self._progress or {"points": [], "checkpoints": []}
+        gathered = self._progress = self._progress or {"points": []}
         gathered |= {"steps": trainer.steps, "reproducible": trainer.reproducible, "backend": trainer.backend}
-        gathered["chunks"], gathered["reached"], now = self.chunks, trainer.reached, time.time()
+        gathered |= {"chunks": self.chunks, "reached": trainer.reached, "unfinished": not trainer.done}
+        now = time.time()
         gathered["points"] += [(name, step, now, value) for name, step, value in report.points]
         if checkpoint := report.checkpoint:
             parts = {name: getattr(checkpoint, name) for name in ("evaluation", "greedy", "sampled", "confirmed")}
             parts["info"] = checkpoint.policy.info
             details: dict[str, Any] = {name: part and part.model_dump(mode="json") for name, part in parts.items()}
             details["samples"] = checkpoint.samples and [each.model_dump() for each in checkpoint.samples]
-            self._policies.append(pieces := checkpoint.policy.pieces())
-            gathered["checkpoints"].append((checkpoint.step, details, hashlib.sha256(pieces[0]).hexdigest()))
+            pieces = checkpoint.policy.pieces()
+            digest = hashlib.sha256(pieces[0]).hexdigest()
+            self._checkpoints[digest] = (checkpoint.step, details, digest), pieces  # a remote job's best comes twice
 
     @property
     def due(self) -> bool:
         points = len(self._progress["points"]) if self._progress else 0
-        is_large = sum(len(piece) for pieces in self._policies for piece in pieces) > _REPORT_BYTES
+        is_large = sum(len(piece) for _, pieces in self._checkpoints.values() for piece in pieces) > _REPORT_BYTES
         return is_large or points > _REPORT_POINTS or time.monotonic() - self._sent > _REPORT_SECONDS
 
     def conclude(self, run: Run) -> dict[str, Pieces]:
@@ -73,12 +75,15 @@ class Outbox:
 
     def report(self, files: dict[str, Pieces], *, last: bool = False, **outcome: Any) -> None:
         """The last may have a `failure`, or say why the run has `stalled`."""
-        blobs, fields = [*self._policies, *files.values()], {"last": last, "files": list(files), **outcome}
+        blobs = [*(pieces for _, pieces in self._checkpoints.values()), *files.values()]
+        fields = {"last": last, "files": list(files), **outcome}
+        if self._progress:
+            self._progress["checkpoints"] = [described for described, _ in self._checkpoints.values()]
         with self._lock:
             if last:
                 self._working.clear()
             messages.send(self._connection, "report", blobs, progress=self._progress, **fields)
-        self._progress, self._policies, self._sent = None, [], time.monotonic()
+        self._progress, self._checkpoints, self._sent = None, {}, time.monotonic()
 
     def _send_ticks(self) -> None:
         while self._working.wait():

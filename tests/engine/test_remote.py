@@ -247,3 +247,27 @@ def test_simulators_that_each_play_one_short_episode_are_learnt_from_as_they_com
         relay.step(observation=[0, 2], reward=1, terminated=True, state=second["state"])
         relay.learn()
     assert relay.trainer.steps == 80
+
+
+@pytest.mark.parametrize("vanishing", [False, True])
+def test_the_jobs_evaluation_is_of_the_first_episodes_that_its_best_checkpoint_plays_whole(vanishing):
+    """Until training ends every step pays 1, and then 2. Of 30 copies, the first 20 have the longer episodes."""
+    relay = Relay(total_steps=600, n_steps=60)
+    lengths, ages = np.array([9] * 20 + [3] * 10), np.zeros(30, int)
+    answer, examined = relay.step(observations=[[0, 0]] * 30), False
+    while not relay.trainer.done:
+        acted = np.array([action is not None for action in answer["actions"]])
+        ages = (ages + 1) * acted
+        if not examined and relay.policy.info.step:  # it starts again, so that all its episodes start together
+            relay.trainer = Trainer(relay.spec, relay.trainer.state(), feed=relay)
+            if vanishing:
+                relay.step(observation=[0, 0], reward=2, state=relay.step(observation=[0, 0])["state"])
+            answer, examined, ages = relay.step(observations=[[0, 0]] * 30), True, ages * 0
+            continue
+        outcome = {"rewards": (acted * (1 + examined)).tolist(), "terminated": (ages == lengths).tolist()}
+        answer = relay.step(observations=[[0, 0]] * 30, state=answer["state"], **outcome)
+        relay.learn()
+    *trained, exam = relay.checkpoints
+    best = [each for each in trained if each.confirmed][-1]
+    assert exam.policy.to_bytes() == best.policy.to_bytes()
+    assert (exam.confirmed.score, exam.confirmed.episodes, relay.trainer.steps) == (18, 20 - vanishing, 600)
