@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import httpx
+import psutil
 
 from pgengine_client import Client
 
@@ -69,7 +70,11 @@ def listening(*command: str, cores: object = MEASURED_CORE, **environment: str) 
                 time.sleep(0.1)
             yield url
         finally:
+            family = psutil.Process(process.pid).children(recursive=True)
             process.terminate()
+            for survivor in psutil.wait_procs(family, 5)[1]:  # LitServe leaves its workers running
+                survivor.kill()
+            process.kill()
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import median
 
+import psutil
+
 from benchmarks import rig
 from pgengine_client import Client
 
@@ -38,6 +40,16 @@ def training(client: Client) -> Iterator[None]:
     client.delete(job_id)
 
 
+@contextmanager
+def awake(processes: list[psutil.Process]) -> Iterator[None]:
+    """LitServe polls even when idle, which would take a tenth of the core from the others."""
+    for process in processes:
+        process.resume()
+    yield
+    for process in processes:
+        process.suspend()
+
+
 def main() -> None:
     options, script = rig.arguments(__doc__).parse_args(), str(rig.HERE / "peers" / "serve.py")
     with (
@@ -52,12 +64,15 @@ def main() -> None:
             each.train("CartPole-v1", "ppo", hyperparameters={"net_arch": [64, 64]}) for each in (in_process, on_worker)
         ]
         ours = f"{in_process.url}/v1/policies/{policies[0]['id']}/act"
+        (lit,) = (child for child in psutil.Process().children() if "litserve" in child.cmdline())
+        with awake(pollers := [lit, *lit.children(recursive=True)]):
+            load(f"{litserve}/predict", 1)
         servers = {
             "pgengine": (ours, nullcontext),
             "pgengine, with a job training on wrk's core": (ours, lambda: training(beside_wrk)),
             "pgengine, on a worker": (f"{on_worker.url}/v1/policies/{policies[1]['id']}/act", nullcontext),
             "FastAPI around SB3": (f"{fastapi}/predict", nullcontext),
-            "LitServe around SB3": (f"{litserve}/predict", nullcontext),
+            "LitServe around SB3": (f"{litserve}/predict", lambda: awake(pollers)),
             "An empty FastAPI route": (f"{fastapi}/empty", nullcontext),
         }
         figures = defaultdict(list)
