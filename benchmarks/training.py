@@ -12,6 +12,7 @@ from benchmarks.peers import environments
 from pgengine_client import Client
 
 OUR_SECONDS, PEER_SECONDS = 4, 1  # ours includes a job's start and end
+CNN_SECONDS = 20  # which with torch's import and millions of weights to set up and store take seconds
 NAMES = {"sb3": "SB3", "sbx": "SBX", "rejax": "rejax", "rltools": "RLtools", "torch": "plain torch"}
 WORKLOADS = json.loads((rig.HERE / "workloads.json").read_text())
 
@@ -46,8 +47,9 @@ def compare(client: Client, name: str, python: str, rounds: int) -> list[str]:
         peers = {peer: stack.enter_context(rig.warm_peer(python, "train.py", peer, json.dumps(load))) for peer in names}
         trial = 1 if "activation_fn" in load else 4 * job["hyperparameters"].get("learning_starts", 2500) + 200
         _, pace = our_rate(client, job | {"eval_freq": 10**9}, trial)
+        seconds = CNN_SECONDS if "activation_fn" in load else OUR_SECONDS if peers else 1
         for _ in range(rounds if peers else 1):
-            rate, pace = our_rate(client, job, round((OUR_SECONDS if peers else 1) * pace))
+            rate, pace = our_rate(client, job, round(seconds * pace))
             for who, figure in {"ours": rate, **{peer: run(PEER_SECONDS) for peer, run in peers.items()}}.items():
                 rates[who].append(figure)
             if limit := limits.steps_per_second(load):

@@ -92,15 +92,16 @@ class SAC(OffPolicy[SACHyperparameters]):
     ) -> tuple[list[Vector], tuple[Matrix, ...], float, float]:
         actor, (first, second), n = self.policy.actor, self.critics.networks.values(), len(batch.inputs)
         # The critics regress on r + γ·(min Q'(s', a') − α·log π(a'|s')), with a' from the current policy.
-        next_log_probs, _ = self._draw(actor.predict(batch.next_inputs[:, : self.features]), batch.next_inputs)
-        next_q1, next_q2 = (target.predict(batch.next_inputs) for target in self.targets.networks.values())
+        next_log_probs, _ = self._draw(actor.predict(batch.next_inputs), batch.next_inputs)
+        first_target, second_target = self.targets.networks.values()
+        next_q1, next_q2 = first_target.predict(batch.next_inputs), second_target.predict(batch.next_inputs)
         targets = np.empty(n, np.float32)
         soft_targets(batch.outcomes, scale, next_q1, next_q2, alpha, next_log_probs, targets)
         errors = [first.regress(batch.inputs, targets, 0.5), second.regress(batch.inputs, targets, 0.5)]
         self.critic_optimizer.step(rate)
 
         # The actor climbs the lower critic, through its own actions.
-        outputs = actor.forward(batch.inputs[:, : self.features])
+        outputs = actor.forward(batch.inputs)
         log_probs, offsets = self._draw(outputs, batch.inputs)
         q1, q2 = first.forward(batch.inputs), second.forward(batch.inputs)
         lower = (q1 <= q2).astype(np.float32)

@@ -146,8 +146,11 @@ def _stretch(
                     break
                 last = table[(place + step * n_envs) % len(table)]
                 total, discount = total + discount * last[-3], discount * gamma
+        row, ahead, arrived = batch[i], batch[i, width:], last[width:]
         for j in range(len(first) - 3):
-            batch[i, j] = last[j] if width <= j < 2 * width else first[j]
+            row[j] = first[j]
+        for j in range(width if n_steps > 1 else 0):
+            ahead[j] = arrived[j]
         batch[i, -3], batch[i, -2], batch[i, -1] = total, 0.0 if last[-2] else discount, max(last[-2], last[-1])
 
 

@@ -15,7 +15,7 @@ from pgengine_server.store import Unavailable
 V = TypeVar("V")
 K = TypeVar("K", bound=Hashable, default=str)
 # Polls take CPU from trainers, so they thin out as a wait goes on, and add about this share to it.
-_DELAY_SHARE, _LONGEST_TICK_SECONDS = 0.05, 0.25
+_DELAY_SHARE, _LONGEST_TICK_SECONDS = 0.1, 0.1
 
 
 class Poller(Generic[V, K]):
