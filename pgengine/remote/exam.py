@@ -10,7 +10,7 @@ from pgengine.remote import records
 class Exam:
     """It takes the first episodes to start, as the first to end would be the short ones.
 
-    After `most_steps` it makes do with those that have ended, since a simulator may vanish or an episode go on for ever.
+    After `most_steps` it makes do with those that have ended, as a simulator may vanish or an episode never end.
     """
 
     def __init__(self, policy: Policy, episodes: int, most_steps: int) -> None:
