@@ -11,7 +11,7 @@ from statistics import median
 
 import pgengine
 from benchmarks import rig
-from benchmarks.serving import CONNECTIONS, load
+from benchmarks.serving import load
 from pgengine_client import Client
 
 NETWORKS = {
@@ -19,6 +19,7 @@ NETWORKS = {
     "LSTM of 256": {"recurrent": "lstm", "recurrent_size": 256},
     "3 × 2,048": {"net_arch": {"pi": [2048] * 3, "vf": [8]}},
 }
+CONNECTIONS = 1, 64
 SHORT = {"n_envs": 1, "n_steps": 16, "batch_size": 16, "n_epochs": 1}
 
 
