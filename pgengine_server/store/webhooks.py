@@ -16,6 +16,7 @@ from pgengine_server.store.paging import Page, cut, window
 from pgengine_server.store.tables.webhooks import deliveries, webhooks
 
 EventType = Literal["job.succeeded", "job.failed", "job.cancelled"]
+DeliveryStatus = Literal["pending", "delivered", "failed"]
 MOST_WEBHOOKS = 20
 KEPT_DELIVERIES = 200
 RETRY_SECONDS = (5, 30, 120, 600, 1800, 3600, 7200, 14400, 28800, 28800)
@@ -41,7 +42,7 @@ class Delivery:
     id: str
     webhook: str
     payload: dict[str, Any]
-    status: Literal["pending", "delivered", "failed"]
+    status: DeliveryStatus
     attempts: int
     error: str | None
     created_at: datetime

@@ -1,7 +1,7 @@
 """Webhooks: addresses that are told when a job ends."""
 
 from datetime import datetime
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
@@ -15,7 +15,7 @@ from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
 from pgengine_server.api.services import UseServices
 from pgengine_server.store import webhooks
-from pgengine_server.store.webhooks import EventType
+from pgengine_server.store.webhooks import DeliveryStatus, EventType
 
 router = APIRouter(tags=["webhooks"])
 
@@ -45,7 +45,7 @@ class Delivery(Resource):
     id: str
     """The `webhook-id` header of each attempt."""
     payload: dict[str, Any]
-    status: Literal["pending", "delivered", "failed"]
+    status: DeliveryStatus
     attempts: int
     error: str | None
     """Of the last attempt."""
