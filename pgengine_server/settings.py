@@ -21,6 +21,7 @@ Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
 _PASSWORD = re.compile(r"(?:://[^:/]*:(?=.*@)|password=)(.*(?=@)|[^&\n]*)")
 Seconds = Annotated[float, Field(gt=0, le=10**6)]
 Days = Annotated[float, Field(gt=0, le=36500)]
+DEEPEST_JSON = 200  # that the parser takes
 
 
 class Settings(BaseSettings):
@@ -70,6 +71,12 @@ class Settings(BaseSettings):
     """The most memory that a job may need."""
     max_body_bytes: ByteSize = ByteSize(16 * 2**20)
     """The largest request body, other than a dataset or a policy file."""
+    max_body_memory_bytes: ByteSize = ByteSize(2 * 2**30)
+    """The estimated memory of all the large bodies that one API process works on at once."""
+    max_json_depth: Annotated[int, Field(ge=8, le=DEEPEST_JSON)] = DEEPEST_JSON
+    """How deep the lists and objects of a body may be nested."""
+    max_header_bytes: Annotated[ByteSize, Field(ge=2**12)] = ByteSize(2**16)
+    """The most that a request's URL and headers may take."""
     max_dataset_bytes: ByteSize = ByteSize(256 * 2**20)
     """The largest dataset, both as an uploaded file and as stored, at 8 bytes a number."""
     max_policy_bytes: ByteSize = ByteSize(256 * 2**20)

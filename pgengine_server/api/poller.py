@@ -2,12 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Coroutine, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import suppress
-from typing import Any, Generic
+from typing import Generic
 
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
 from typing_extensions import TypeVar
 
 from pgengine_server.store import Unavailable
@@ -68,19 +67,3 @@ class Poller(Generic[V, K]):
                 for waiter, (key, known, _) in asked.items():
                     if values.get(key) != known and not waiter.done():
                         waiter.set_result(values.get(key))
-
-
-async def unless_abandoned(request: Request, waiting: Coroutine[Any, Any, V]) -> V | None:
-    """What `waiting` gives, or None as soon as the caller has hung up. The request's body is lost."""
-
-    async def hang_up() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
-
-    wanted, gone = asyncio.create_task(waiting), asyncio.create_task(hang_up())
-    try:
-        await asyncio.wait([wanted, gone], return_when=asyncio.FIRST_COMPLETED)
-        return wanted.result() if wanted.done() else None
-    finally:
-        wanted.cancel()
-        gone.cancel()

@@ -6,27 +6,34 @@ import socket
 from contextlib import closing, suppress
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from pgengine_server import logs
 from pgengine_server.api.app import create_app
+from pgengine_server.api.problems import problem
 from pgengine_server.api.services import Services
 from pgengine_server.settings import Settings
-
-_MOST_HEAD_BYTES = 2**16
 
 
 class _Http(HttpToolsProtocol):
     """Uvicorn alone keeps headers of any length, and before any key has been checked."""
 
+    most_head_bytes: int
     _head_bytes = 0
 
     def data_received(self, data: bytes) -> None:
+        room = self.most_head_bytes - self._head_bytes
         self._head_bytes += len(data)
-        super().data_received(data)
-        if self._head_bytes > _MOST_HEAD_BYTES and not self.transport.is_closing():
-            self.transport.write(b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\n\r\n")
-            self.transport.close()
+        super().data_received(data[:room])
+        if len(data) <= room or self.transport.is_closing():
+            return
+        if not self._head_bytes:
+            self.data_received(data[room:])
+            return
+        refusal = problem(431, f"the URL and headers are over {self.most_head_bytes} bytes (PGENGINE_MAX_HEADER_BYTES)")
+        lines = [b"%s: %s\r\n" % header for header in (*refusal.raw_headers, (b"connection", b"close"))]
+        self.transport.writelines([STATUS_LINE[431], *lines, b"\r\n", refusal.body])
+        self.transport.close()
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
@@ -37,25 +44,18 @@ class _Http(HttpToolsProtocol):
         super().on_body(body)
 
 
-def serve(settings: Settings, host: str, port: int) -> None:
-    logs.configure(settings, "api")
-    with suppress(ValueError, OSError):  # the usual 1,024 files would run out long before the limit on streams
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    with closing(Services(settings)) as services:
-
-        class Server(uvicorn.Server):
-            async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-                # Uvicorn waits for open responses before it tells the app, so streams have to be told first.
-                services.stop()
-                await super().shutdown(sockets)
+class Server(uvicorn.Server):
+    def __init__(self, services: Services, host: str, port: int) -> None:
+        class Http(_Http):
+            most_head_bytes = services.settings.max_header_bytes
 
         config = uvicorn.Config(
             create_app(services),
             host=host,
             port=port,
-            http=_Http,
+            http=Http,
             ws="websockets-sansio",
-            ws_max_size=settings.max_body_bytes,
+            ws_max_size=services.settings.max_body_bytes,
             ws_per_message_deflate=False,
             log_config=None,
             access_log=False,  # a line would cost more than the query that it records
@@ -64,5 +64,20 @@ def serve(settings: Settings, host: str, port: int) -> None:
             timeout_keep_alive=75,  # longer than clients keep a connection, so that none closes under a request
             timeout_graceful_shutdown=5,
         )
+        super().__init__(config)
+        self._services = services
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Uvicorn waits for open responses before it tells the app, so streams have to be told first.
+        self._services.stop()
+        await super().shutdown(sockets)
+
+
+def serve(settings: Settings, host: str, port: int) -> None:
+    logs.configure(settings, "api")
+    with suppress(ValueError, OSError):  # the usual 1,024 files would run out long before the limit on streams
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with closing(Services(settings)) as services:
+        server = Server(services, host, port)
         gc.freeze()  # or each full collection walks all of Numba, while every query waits
-        Server(config).run()
+        server.run()

@@ -8,6 +8,7 @@ from fastapi import Depends
 from starlette.requests import HTTPConnection
 
 from pgengine_server import store
+from pgengine_server.api.bodies import Bodies
 from pgengine_server.api.environments import Environments
 from pgengine_server.api.exchanges import Exchanges
 from pgengine_server.api.inference import Inference
@@ -24,6 +25,7 @@ class Services:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.db = store.connect(settings)
+        self.bodies = Bodies(settings)
         self.keyring = Keyring(self.db, settings)
         self.wakeups = Wakeups(settings)
         self.environments = Environments(settings)

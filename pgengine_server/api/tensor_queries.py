@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from pgengine.errors import InvalidInput
 from pgengine.export.signature import Signature, Tensor, branches
-from pgengine.query import MAX_BATCH
 from pgengine.spaces import Dict, Space, Tuple
 from pgengine.validation import nearest
 from pgengine_server.api.tensors import Arrays, Received
@@ -39,7 +38,7 @@ def declared(signature: Signature, *, logs: bool, routes_state: bool) -> tuple[l
     )
 
 
-def to_query(signature: Signature, outputs: Collection[Tensor], received: Received) -> bytes:
+def to_query(signature: Signature, outputs: Collection[Tensor], received: Received, most_rows: int) -> bytes:
     """Refuses all that could be refused afterwards, when a decision would already have been logged."""
     (request, arrays), inputs = received, {tensor.name: tensor for tensor in signature.inputs(action_mask=True)}
     parameters, inputs["state"] = request.parameters or {}, _STATE  # `act` knows which states there are
@@ -51,9 +50,9 @@ def to_query(signature: Signature, outputs: Collection[Tensor], received: Receiv
     batch = next(iter(arrays.values())).shape[:1]
     for name, array in arrays.items():
         row = (array.shape[1] or -1,) if name == "state" and array.ndim == 2 else inputs[name].shape
-        if array.shape != (*batch, *row) or not (batch and 1 <= batch[0] <= MAX_BATCH):
+        if array.shape != (*batch, *row) or not (batch and 1 <= batch[0] <= most_rows):
             shape = ", ".join(map(str, ("N", *inputs[name].shape)))
-            rows = f"one N for all inputs, from 1 to {MAX_BATCH}"
+            rows = f"one N for all inputs, from 1 to {most_rows} (PGENGINE_MAX_BATCH_ROWS)"
             raise InvalidInput.of(name, f"expected the shape [{shape}], with {rows}; got {list(array.shape)}")
     query = {name: parameters[name] for name in _OPTIONS if name in parameters}
     query["observations"] = _values(signature.info.observation_space, "observation", arrays)

@@ -1,6 +1,7 @@
 """The Open Inference Protocol's messages: tensors in JSON, or as bytes after it (the binary tensor data extension)."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from pydantic import Field, StrictBool, StrictInt
 
 from pgengine.errors import InvalidInput
 from pgengine.validation import Model, nearest, validate
-from pgengine_server.api.inputs import bounded, parse_json
+from pgengine_server.api.inputs import parse_json
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 DTYPES = {
@@ -66,12 +67,12 @@ class Received(NamedTuple):
     arrays: Arrays
 
 
-def read(body: bytes, json_length: str | None, limit: int = 2**24) -> Received:
+def read(body: bytes, json_length: str | None, checked: Callable[[bytes], bytes]) -> Received:
     """No array is larger than the part of the body that it comes from, whatever sizes the JSON claims."""
     text = str(len(body)) if json_length is None else json_length
     if not (text.isascii() and text.isdigit() and len(text) < 19 and int(text) <= len(body)):
         raise InvalidInput.of(JSON_LENGTH, f"expected the length of the JSON, within the body's {len(body)} bytes")
-    request = validate(InferenceRequest, parse_json(bounded(body[: int(text)], limit)))
+    request = validate(InferenceRequest, parse_json(checked(body[: int(text)])))
     rest = memoryview(body)[int(text) :]
     arrays: Arrays = {}
     for tensor in request.inputs:

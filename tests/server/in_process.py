@@ -6,10 +6,9 @@ import socket
 import threading
 
 import httpx
-import uvicorn
 
 import pgengine
-from pgengine_server.api.app import create_app
+from pgengine_server.api.server import Server
 from pgengine_server.api.services import Services
 from pgengine_server.settings import Settings
 from pgengine_server.store import uploads
@@ -19,20 +18,19 @@ from tests.server.harness import wait_for
 
 @contextlib.contextmanager
 def serving(site, headers=None, **overrides):
-    """A client, with the app as `app`."""
+    """A client, with the server's `app` and `services`."""
     assert site.db
     with contextlib.closing(Services(Settings(**dict(site.settings) | overrides))) as services:
-        app, listener = create_app(services), socket.create_server(("127.0.0.1", 0))
+        server, listener = Server(services, "127.0.0.1", 0), socket.create_server(("127.0.0.1", 0))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        config = uvicorn.Config(app, ws="websockets-sansio", log_config=None, timeout_graceful_shutdown=1)
-        server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
             wait_for(lambda: server.started)
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            with httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False) as http:
-                http.app = app
+            limits = httpx.Limits(max_connections=None)
+            with httpx.Client(base_url=url, headers=headers, limits=limits, timeout=120, trust_env=False) as http:
+                http.app, http.services = server.config.app, services
                 yield http
         finally:
             server.should_exit = True

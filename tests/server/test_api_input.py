@@ -76,7 +76,7 @@ def test_a_misfit_lists_the_algorithms_that_would_work(http):
         pytest.param(f'{{{PPO}, "seed": 1, "seed": 2}}', "duplicate key", id="duplicate"),
         pytest.param(f'{{{PPO}, "name": "\\ud800"}}', "escape", id="lone surrogate"),
         pytest.param(f'{{{PPO}, "seed": {"9" * 500_000}}}', "out of range", id="huge number"),
-        pytest.param("[" * 200_000, "recursion limit", id="deep"),
+        pytest.param("[" * 200_000, "nested past 200 levels", id="deep"),
         pytest.param(f'{{{PPO}, "name": "é"}}'.encode("latin-1"), "UTF-8", id="latin-1"),
         pytest.param(f"{{{PPO}}}".encode("utf-16"), "UTF-8", id="utf-16"),
         pytest.param("[]", "expected an object", id="list"),

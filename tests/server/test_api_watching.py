@@ -9,46 +9,32 @@ import threading
 import zipfile
 from contextlib import ExitStack, closing
 
-import httpx
 import pytest
 import sqlalchemy as sa
-import uvicorn
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pgengine_server.api import check_exposure
-from pgengine_server.api.app import create_app
 from pgengine_server.api.job_feed import JobFeed
-from pgengine_server.api.services import Services
 from pgengine_server.settings import Settings, StartupError
 from pgengine_server.store import changes, curves, jobs
 from tests.server.calls import TINY, ok, problem, read_events, strict_json, submit
 from tests.server.harness import deployment, wait_for
+from tests.server.in_process import bearer, serving
 
 KEY, ORIGIN, MAIN = "a-key-for-this-test", "https://dash.test", "rollout/ep_rew_mean"
 
 
 @pytest.fixture(scope="module", params=["embedded", "postgres"])
-def services(request, tmp_path_factory):
+def http(request, tmp_path_factory):
     settings = {"api_key": KEY, "cors_origins": "HTTPS://Dash.test:443/"}
-    with deployment(request.param, tmp_path_factory.mktemp("watching"), **settings) as site:
-        assert site.db
-        with closing(Services(site.settings)) as made:
-            yield made
+    folder = tmp_path_factory.mktemp("watching")
+    with deployment(request.param, folder, **settings) as site, serving(site, bearer(KEY)) as client:
+        yield client
 
 
 @pytest.fixture(scope="module")
-def http(services):
-    with socket.create_server(("127.0.0.1", 0), backlog=256) as listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server = uvicorn.Server(uvicorn.Config(create_app(services), log_config=None, timeout_graceful_shutdown=1))
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        url, limits = f"http://127.0.0.1:{listener.getsockname()[1]}", httpx.Limits(max_connections=None)
-        headers = {"Authorization": f"Bearer {KEY}"}
-        with httpx.Client(base_url=url, headers=headers, limits=limits, timeout=120, trust_env=False) as client:
-            yield client
-        server.should_exit = True
-        thread.join()
+def services(http):
+    return http.services
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import itertools
 import json
 import resource
+import select
 import socket
 import time
 from contextlib import ExitStack, suppress
@@ -12,7 +13,7 @@ import pytest
 from websockets.sync.client import connect as open_socket
 
 from pgengine_client import ApiError, Client
-from pgengine_server.api import limits
+from pgengine_server.api import bodies, limits
 from pgengine_server.store import keys
 from pgengine_server.store.keys import Key
 from tests.server.calls import OBSERVATION, TINY, connect, ok, problem, submit
@@ -66,8 +67,8 @@ def test_an_endless_body_or_header_is_not_kept(capped):
 @pytest.mark.parametrize(
     ("path", "body", "cause"),
     [
-        (None, lambda: b"[" * MIB, "recursion limit"),
-        ("/v1/jobs", lambda: b'{"a":' * MIB, "recursion limit"),
+        (None, lambda: b"[" * MIB, "PGENGINE_MAX_JSON_DEPTH"),
+        ("/v1/jobs", lambda: b'{"a":' * MIB, "PGENGINE_MAX_JSON_DEPTH"),
         (None, lambda: json.dumps({"observations": [[0, 0, 0, 0]] * 100_001}), "PGENGINE_MAX_BATCH_ROWS"),
         (None, lambda: b'{"observations":[' + b"[]," * 5 * MIB + b"[]]}", "lists and objects"),
         ("/v1/jobs", lambda: b"[" + b"{}," * 5 * MIB + b"{}]", "lists and objects"),
@@ -86,6 +87,76 @@ def test_what_would_take_much_memory_is_refused_in_little(capped, path, body, ca
 
 def test_the_largest_batch_is_answered_under_the_same_cap(capped):
     assert len(ok(capped.post(capped.act, json={"observations": [OBSERVATION] * 100_000}))["actions"]) == 100_000
+
+
+def unfinished_query(http, path, size):
+    """A connection that has sent all of a query but its last byte."""
+    connection = socket.create_connection((http.base_url.host, http.base_url.port), timeout=60)
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {size}\r\n\r\n"
+    connection.sendall(head.encode() + padded(size)[:-1])
+    return connection
+
+
+def padded(size):
+    return json.dumps({"observation": OBSERVATION}).encode().ljust(size)
+
+
+def test_bodies_that_together_would_pass_the_cap_are_refused_and_the_rest_answered(capped):
+    size = 8 * MIB
+    with ExitStack() as stack:
+        connections = [stack.enter_context(unfinished_query(capped, capped.act, size)) for _ in range(40)]
+        fitting = 2**31 // (15 * size)
+        wait_for(lambda: len(select.select(connections, [], [], 0)[0]) >= 40 - fitting)
+        ok(capped.post(capped.act, json={"observation": OBSERVATION}))
+        statuses = [each.sendall(b" ") or each.recv(12)[-3:] for each in connections]
+    assert sorted(statuses) == [b"200"] * fitting + [b"429"] * (40 - fitting)
+
+
+def test_every_kind_of_large_body_shares_the_memory_and_gives_it_back(embedded, monkeypatch):
+    policy, large = stored_policy(embedded), padded(2**16 + 1)
+    with serving(embedded, max_body_memory_bytes=1) as http:
+        act, step = f"/v1/policies/{policy}/act", f"/v1/jobs/{submit(http)}/step"
+        with open_socket(str(http.base_url.copy_with(scheme="ws", path=step)), proxy=None) as simulator:
+
+            def say(message):
+                simulator.send(message)
+                return json.loads(simulator.recv(60)).get("status")
+
+            assert (say("{}"), say(large)) == (None, 409)
+            with unfinished_query(http, act, 2**17):
+                wait_for(lambda: http.services.bodies._memory)
+                for path in (act, step, "/v1/jobs", "/v1/webhooks", "/v1/datasets", f"/v2/models/{policy}/infer"):
+                    refusal = http.post(path, content=large)
+                    assert "PGENGINE_MAX_BODY_MEMORY_BYTES" in str(ok(refusal, 429))
+                    assert refusal.headers["Retry-After"] == "1"
+                assert say(large) == 429
+                ok(http.post(act, content=large[:-1]))
+            wait_for(lambda: not http.services.bodies._memory)
+        monkeypatch.setattr(bodies, "_SILENT_SECONDS", 0.05)
+        with unfinished_query(http, act, 2**17) as silent:
+            assert silent.recv(12) == b"HTTP/1.1 408"
+        monkeypatch.undo()
+        ok(http.post(act, content=large))
+        wait_for(lambda: not http.services.bodies._held)
+
+
+@pytest.mark.parametrize(("depth", "header_bytes"), [(200, 2**16), (8, 2**12)])
+def test_nesting_and_headers_are_taken_up_to_their_settings_exactly(embedded, depth, header_bytes):
+    def nested(levels):
+        return '{"name": "\\\\", "seed": "\\"[[[", "a": ' + "[" * (levels - 1) + "0" + "]" * (levels - 1) + "}"
+
+    with serving(embedded, max_json_depth=depth, max_header_bytes=header_bytes) as http:
+        for path in ("/v1/webhooks", f"/v2/models/{stored_policy(embedded)}/infer"):
+            assert "unknown field" in str(ok(http.post(path, content=nested(depth)), 422))
+            assert f"nested past {depth} levels" in str(ok(http.post(path, content=nested(depth + 1)), 422))
+        start = f"POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: {MIB}\r\nX-Long: "
+        head = start.ljust(header_bytes - 4, "x")
+        assert answer_to(http, head + "\r\n\r\n" + json.dumps(TINY).rjust(MIB), []) == "HTTP/1.1 201"
+        assert answer_to(http, head + "x\r\n\r\n", []) == "HTTP/1.1 431"
+        assert (
+            "PGENGINE_MAX_HEADER_BYTES"
+            in problem(http.get("/health", headers={"X": "x" * header_bytes}), 431)["detail"]
+        )
 
 
 def test_sizes_are_adjustable(embedded):

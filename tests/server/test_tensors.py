@@ -32,13 +32,13 @@ def message(values, binary):
 
 
 def to_query(body, length=None):
-    return json.loads(tensor_queries.to_query(SIGNATURE, SIGNATURE.outputs, tensors.read(body, length)))
+    return json.loads(tensor_queries.to_query(SIGNATURE, SIGNATURE.outputs, tensors.read(body, length, bytes), 100))
 
 
 @given(values=st.lists(ARRAYS, min_size=1, max_size=3), binary=st.booleans(), data=st.data())
 def test_what_the_client_writes_comes_back_to_it_the_same(values, binary, data):
     values = {str(number): array for number, array in enumerate(values)}
-    request, read = tensors.read(*message(values, binary))
+    request, read = tensors.read(*message(values, binary), bytes)
     outputs = [
         tensors.RequestOutput(name=name, parameters={"binary_data": data.draw(st.booleans())}) for name in values
     ]
@@ -88,6 +88,7 @@ def test_a_mangled_message_is_read_or_refused_in_little_memory(binary, data):
         ({"shape": [10**9, 4]}, "holds 4000000000 numbers, and its data 4"),
         ({"shape": [4]}, r"expected the shape \[N, 4\]"),
         ({"shape": [0, 4], "data": []}, "from 1 to"),
+        ({"shape": [101, 4], "data": [0] * 404}, "from 1 to 100"),
         ({"shape": [0, 2**62, 2**62], "data": []}, "too large"),
         ({"shape": [2**40, 4], "data": None, "parameters": {"binary_data_size": 2**44}}, "only 0 are left"),
         ({"data": None, "parameters": {"binary_data_size": 15}}, "take 16 bytes, not 15"),

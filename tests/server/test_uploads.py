@@ -1,20 +1,17 @@
 """Policies that no job made: the store on each database, and the API's limits."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
-from starlette.testclient import TestClient
 
 from pgengine import archive
 from pgengine.errors import InvalidInput
-from pgengine_server.api.app import create_app
-from pgengine_server.api.services import Services
 from pgengine_server.store import Conflict, NotFound, blobs, checkpoints, retention, uploads
 from pgengine_server.store.tables import core
 from tests.engine.random_policies import cartpole_policy
 from tests.server.calls import ok, problem
+from tests.server.in_process import serving
 
 INFO = {"step": 1}
 
@@ -79,8 +76,7 @@ def test_an_upload_is_whole_or_absent_whatever_comes_between_its_chunks(database
 def test_the_api_refuses_what_is_too_large_a_language_model_or_without_its_worker(embedded, monkeypatch):
     db, policy = embedded.db, cartpole_policy()
     file = policy.to_bytes()
-    with closing(Services(embedded.settings.model_copy(update={"max_policy_bytes": len(file)}))) as services:
-        http = TestClient(create_app(services), "http://localhost", raise_server_exceptions=False)
+    with serving(embedded, max_policy_bytes=len(file)) as http:
         name = ok(http.post("/v1/policies", content=file), 201)["id"]
         for too_large in (file + b" ", iter([file, b" "])):
             problem(http.post("/v1/policies", content=too_large), 413)
@@ -97,5 +93,5 @@ def test_the_api_refuses_what_is_too_large_a_language_model_or_without_its_worke
         assert f"{text}/model" in problem(http.get(f"/v1/policies/{text}/onnx"), 422)["detail"]
         assert f"{text}/model" in ok(http.get(f"/v2/models/{text}"), 422)["error"]
 
-        monkeypatch.setattr(services.inference.targets, "get", lambda _: 1 / 0)
+        monkeypatch.setattr(http.services.inference.targets, "get", lambda _: 1 / 0)
         assert ok(http.get(f"/v2/models/{name}"), 500) == {"error": "the server failed; its log has the cause"}

@@ -7,7 +7,6 @@ import orjson
 from fastapi import APIRouter, Request, Response
 
 from pgengine import query
-from pgengine_server.api.inputs import read_body
 from pgengine_server.api.openapi import json_body
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import PolicyName
@@ -43,7 +42,7 @@ _EXAMPLES = {
 )
 async def act(policy: PolicyName, request: Request, services: UseServices) -> Response:
     """Actions for one observation or a batch, in the environment's own units."""
-    answer = await services.inference.act(policy, await read_body(request, services.settings.max_body_bytes))
+    answer = await services.inference.act(policy, await services.bodies.json(request))
     return Response(orjson.dumps(answer), media_type="application/json")
 
 

@@ -12,7 +12,8 @@ from pgengine.datasets.columns import ReadOptions
 from pgengine.errors import InvalidInput
 from pgengine.validation import Model, validate
 from pgengine_server.api import files
-from pgengine_server.api.inputs import parse_json, read_bytes
+from pgengine_server.api.bodies import DATASET_GROWTH
+from pgengine_server.api.inputs import parse_json
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page
 from pgengine_server.api.services import Services, UseServices
@@ -89,8 +90,7 @@ async def create_dataset(
         except InvalidInput:
             raise InvalidInput.of(field, "not valid JSON") from None
     options = validate(ReadOptions, {field: value for field, value in given.items() if value is not None})
-    files.require_bare(request)
-    body = await read_bytes(request, services.settings.max_dataset_bytes)
+    body = await services.bodies.file(request, services.settings.max_dataset_bytes, DATASET_GROWTH)
     async with services.dataset_work:
         stored = await run_in_threadpool(_store, services, body, options, name)
     response.headers["Location"] = f"/v1/datasets/{stored.id}"

@@ -20,7 +20,7 @@ from pgengine.spaces import Space
 from pgengine.task import Spaces
 from pgengine.validation import Model, validate
 from pgengine_server.api.group_commit import MOST_ROWS
-from pgengine_server.api.inputs import parse_json, read_body, read_settings
+from pgengine_server.api.inputs import parse_json
 from pgengine_server.api.openapi import takes
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
@@ -147,7 +147,7 @@ async def give_rewards(name: str, request: Request, services: UseServices) -> Re
     deployment = (await services.inference.targets.get(name)).deployment if checkpoints.is_deployment(name) else None
     if deployment is None:
         raise NotFound(f"there is no deployment {name[:100]!r}")
-    body = await read_body(request, services.settings.max_body_bytes)
+    body = await services.bodies.json(request)
     given, is_batch = _rewards(body) if len(body) < 2**14 else await run_in_threadpool(_rewards, body)
     statuses = await services.inference.rewards(deployment.number, given)
     if is_batch:
@@ -235,7 +235,7 @@ def _tally(rows: Sequence[Any]) -> dict[str, Any]:
 )
 async def create_log_dataset(name: str, request: Request, response: Response, services: UseServices) -> Dataset:
     """A dataset of the settled decisions, to train on, estimate from or download."""
-    asked = validate(LogDatasetRequest, await read_settings(request))
+    asked = await services.bodies.options(request, LogDatasetRequest)
     async with services.dataset_work:
         stored = await run_in_threadpool(_store, services, name, asked)
     response.headers["Location"] = f"/v1/datasets/{stored.id}"

@@ -9,9 +9,7 @@ from starlette.concurrency import run_in_threadpool
 
 from pgengine.decisions.rule import Logging
 from pgengine.spaces import Space
-from pgengine.validation import validate
 from pgengine_server.api import switching
-from pgengine_server.api.inputs import read_settings
 from pgengine_server.api.openapi import takes
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
@@ -75,9 +73,8 @@ _EXAMPLES = {
 @router.post("/v1/deployments", status_code=201, **takes(switching.DeploymentRequest, _EXAMPLES))
 async def create_deployment(request: Request, response: Response, services: UseServices) -> Deployment:
     """From now on its name works wherever a policy's id does."""
-    made = await run_in_threadpool(
-        validate(switching.DeploymentRequest, await read_settings(request)).create, services.db
-    )
+    asked = await services.bodies.options(request, switching.DeploymentRequest)
+    made = await run_in_threadpool(asked.create, services.db)
     services.inference.forget_names()
     response.headers["Location"] = f"/v1/deployments/{made.name}"
     return Deployment.model_validate(made)
@@ -105,13 +102,13 @@ def list_deployment_history(
 @router.patch("/v1/deployments/{name}", **takes(switching.SettingsRequest, {"Log": {"logging": {"exploration": 0.1}}}))
 async def configure_deployment(name: str, request: Request, services: UseServices) -> Deployment:
     """Start, change or stop logging, or keep another number of earlier policies."""
-    return await _change(services, name, validate(switching.SettingsRequest, await read_settings(request)))
+    return await _change(services, name, await services.bodies.options(request, switching.SettingsRequest))
 
 
 @router.post("/v1/deployments/{name}/promote", **takes(switching.PromoteRequest, {"A job's best": {"policy": "job_…"}}))
 async def promote(name: str, request: Request, services: UseServices) -> Deployment:
     """Give all the traffic to this policy. Any trial ends."""
-    return await _change(services, name, validate(switching.PromoteRequest, await read_settings(request)))
+    return await _change(services, name, await services.bodies.options(request, switching.PromoteRequest))
 
 
 @router.post(
@@ -120,7 +117,7 @@ async def promote(name: str, request: Request, services: UseServices) -> Deploym
 )
 async def roll_back(name: str, request: Request, services: UseServices) -> Deployment:
     """Undo the latest promotion. Any trial ends."""
-    return await _change(services, name, validate(switching.RollbackRequest, await read_settings(request)))
+    return await _change(services, name, await services.bodies.options(request, switching.RollbackRequest))
 
 
 @router.put(
@@ -128,7 +125,7 @@ async def roll_back(name: str, request: Request, services: UseServices) -> Deplo
 )
 async def start_trial(name: str, request: Request, services: UseServices) -> Deployment:
     """Give a share of the traffic to another policy, in place of any earlier trial."""
-    return await _change(services, name, validate(switching.TrialRequest, await read_settings(request)))
+    return await _change(services, name, await services.bodies.options(request, switching.TrialRequest))
 
 
 @router.delete("/v1/deployments/{name}/trial", responses=documented(404))

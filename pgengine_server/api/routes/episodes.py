@@ -12,8 +12,6 @@ from pgengine.envs.catalogue import EnvironmentSpec
 from pgengine.episodes import PlayRequest
 from pgengine.errors import InvalidInput
 from pgengine.text.info import is_text
-from pgengine.validation import validate
-from pgengine_server.api.inputs import read_settings
 from pgengine_server.api.openapi import json_body
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import PolicyName
@@ -40,7 +38,7 @@ class PolicyTable(table.PolicyTable):
 )
 async def play_episode(policy: PolicyName, request: Request, services: UseServices) -> Response:
     """One episode, played on an inference worker: every step, and pictures if the environment draws any."""
-    wanted = validate(PlayRequest, await read_settings(request))
+    wanted = await services.bodies.options(request, PlayRequest)
     checkpoint, trained_in, _ = await run_in_threadpool(_origin, services.db, policy)
     if is_text(checkpoint.info):
         raise InvalidInput.of("policy", "it does not act in an environment")

@@ -12,12 +12,12 @@ from pgengine.intervals import Comparison, Summary, compare, summarise
 from pgengine.search import Search
 from pgengine_server.advancing import advance
 from pgengine_server.api.experiment_requests import ExperimentRequest, submit
-from pgengine_server.api.inputs import read_settings
+from pgengine_server.api.inputs import parse_json
 from pgengine_server.api.openapi import json_body
-from pgengine_server.api.poller import unless_abandoned
 from pgengine_server.api.problems import documented, named_by
 from pgengine_server.api.resources import Cursor, IdempotencyKey, Limit, Page, Resource
 from pgengine_server.api.services import UseServices
+from pgengine_server.api.waits import Wait, unless_abandoned
 from pgengine_server.store import Database, experiments, jobs, trials
 
 router = APIRouter(tags=["experiments"])
@@ -130,7 +130,7 @@ async def create_experiment(
     key: IdempotencyKey = None,
 ) -> Experiment:
     """Run a job with several seeds, or search its hyperparameters and then run the winner with fresh seeds."""
-    experiment_id = await submit(services, await read_settings(request), key)
+    experiment_id = await submit(services, parse_json(await services.bodies.json(request, short=True) or b"{}"), key)
     await run_in_threadpool(advance, services.db, services.wakeups, experiment_id)
     response.headers["Location"] = f"/v1/experiments/{experiment_id}"
     return await run_in_threadpool(_show, services.db, experiment_id)
@@ -146,12 +146,7 @@ def list_experiments(services: UseServices, limit: Limit = 100, cursor: Cursor =
 
 
 @router.get("/v1/experiments/{experiment_id}", responses=documented(404))
-async def get_experiment(
-    experiment_id: str,
-    request: Request,
-    services: UseServices,
-    wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the experiment to end.")] = 0,
-) -> Experiment:
+async def get_experiment(experiment_id: str, request: Request, services: UseServices, wait: Wait = 0) -> Experiment:
     """As it is now or, with `wait`, as soon as it has ended or the time is up."""
     if wait:
         await unless_abandoned(request, services.experiments.change(experiment_id, "running", wait))

@@ -9,8 +9,6 @@ from typing import IO, Annotated
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 from pgengine.errors import InvalidFile, InvalidInput
 from pgengine.export.checking import check_file
@@ -73,26 +71,12 @@ async def upload_policy(
     name: Annotated[str | None, Query(max_length=200, description="A label for people.")] = None,
 ) -> Policy:
     """The body is a policy's file, as `curl --data-binary @FILE` sends it. The same file always has the same id."""
-    files.require_bare(request)
     with NamedTemporaryFile() as file:
-        await _receive(request, file, services.settings.max_policy_bytes)
+        await services.bodies.save(request, services.settings.max_policy_bytes, file)
         async with services.dataset_work:
             checkpoint = await run_in_threadpool(_store, services.db, file, name)
     response.headers["Location"] = f"/v1/policies/{checkpoint.id}"
     return _describe(checkpoint)
-
-
-async def _receive(request: Request, file: IO[bytes], limit: int) -> None:
-    too_large = HTTPException(413, f"the file is larger than the limit of {limit} bytes")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    try:
-        async for piece in request.stream():
-            if file.tell() + len(piece) > limit:
-                raise too_large
-            await run_in_threadpool(file.write, piece)
-    except ClientDisconnect:
-        raise HTTPException(400, "the connection closed before the body was complete") from None
 
 
 def _store(db: Database, file: IO[bytes], name: str | None) -> Checkpoint:

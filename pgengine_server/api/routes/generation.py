@@ -13,7 +13,7 @@ from pgengine.text.info import is_text
 from pgengine.text.query import Generation, TextQuery
 from pgengine.validation import validate
 from pgengine_server.api import files
-from pgengine_server.api.inputs import parse_json, read_body
+from pgengine_server.api.inputs import parse_json
 from pgengine_server.api.openapi import json_body
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import PolicyName, Resource
@@ -21,7 +21,6 @@ from pgengine_server.api.services import UseServices
 from pgengine_server.store import blobs, checkpoints
 
 router = APIRouter(tags=["text"])
-_MOST_BYTES = 2**20
 _EXAMPLES = {
     "One prompt": {"prompt": "The film was"},
     "Several, sampled": {"prompts": ["The film was", "I think"], "temperature": 0.8, "max_new_tokens": 20, "seed": 1},
@@ -71,7 +70,7 @@ def get_text_catalogue(services: UseServices) -> TextCatalogue:
 )
 async def generate(policy: PolicyName, request: Request, services: UseServices) -> Generated | Generations:
     """Text for one prompt or several, with each token's log-probability. An inference worker writes it."""
-    body = await read_body(request, min(_MOST_BYTES, services.settings.max_body_bytes))
+    body = await services.bodies.json(request, short=True)
     query = await run_in_threadpool(lambda: validate(TextQuery, parse_json(body)))
     checkpoint = _language_model(await services.inference.pick(policy, query.seed))
     answer = await services.workers.ask("generate", checkpoint.id, body)

@@ -1,21 +1,18 @@
 """Jobs: submitting, reading and steering them."""
 
-from typing import Annotated
-
-from fastapi import APIRouter, BackgroundTasks, Query, Request, Response
+from fastapi import APIRouter, BackgroundTasks, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from pgengine.jobs import KINDS
 from pgengine.spec import Environment
-from pgengine.validation import Model, Steps, validate
-from pgengine_server.api.inputs import read_body, read_settings
+from pgengine.validation import Model, Steps
 from pgengine_server.api.job_resources import Job
 from pgengine_server.api.openapi import JOB_REQUEST, json_body
-from pgengine_server.api.poller import unless_abandoned
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import IdempotencyKey
 from pgengine_server.api.services import UseServices
 from pgengine_server.api.submission import environment_of, submit
+from pgengine_server.api.waits import Wait, unless_abandoned
 from pgengine_server.store import jobs
 
 router = APIRouter(tags=["jobs"])
@@ -54,19 +51,14 @@ async def create_job(
     key: IdempotencyKey = None,
 ) -> Job:
     """Queue a job of any kind. What can be known to fail is refused here."""
-    job = await submit(services, await read_body(request, services.settings.max_body_bytes), key)
+    job = await submit(services, await services.bodies.json(request), key)
     afterwards.add_task(services.wakeups.training)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return Job.of(job)
 
 
 @router.get("/v1/jobs/{job_id}", responses=documented(404))
-async def get_job(
-    job_id: str,
-    request: Request,
-    services: UseServices,
-    wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the job to end.")] = 0,
-) -> Job:
+async def get_job(job_id: str, request: Request, services: UseServices, wait: Wait = 0) -> Job:
     """The job as it is now or, with `wait`, as soon as it has ended or the time is up."""
     job = await run_in_threadpool(jobs.get, services.db, job_id)
     if wait and not job.ended:
@@ -107,7 +99,7 @@ def pause_job(job_id: str, services: UseServices) -> Job:
 )
 async def resume_job(job_id: str, request: Request, services: UseServices, afterwards: BackgroundTasks) -> Job:
     """Go on from the last saved state, whatever stopped the job."""
-    wanted = validate(ResumeRequest, await read_settings(request))
+    wanted = await services.bodies.options(request, ResumeRequest)
     kind = KINDS[(await run_in_threadpool(jobs.get, services.db, job_id)).kind]
     job = await run_in_threadpool(jobs.resume, services.db, job_id, wanted.total_steps, extendable=kind.extendable)
     afterwards.add_task(services.wakeups.training)

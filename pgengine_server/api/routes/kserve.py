@@ -11,13 +11,12 @@ from cachetools import LRUCache
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
-from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pgengine.export.signature import Signature, Tensor
 from pgengine_server.api import files, problems, tensor_queries, tensors
-from pgengine_server.api.inputs import read_bytes
+from pgengine_server.api.bodies import JSON_GROWTH
 from pgengine_server.api.openapi import json_body
 from pgengine_server.api.resources import PolicyName, Resource
 from pgengine_server.api.routes import health
@@ -137,17 +136,15 @@ _BODY["requestBody"]["content"] |= files.binary()
 )
 async def infer(policy: PolicyName, request: Request, services: UseServices) -> Response:
     """The answers of `act`. With binary tensors, `Inference-Header-Content-Length` is the length of the JSON."""
-    headers = request.headers
-    if headers.get("content-encoding", "identity") != "identity":
-        raise HTTPException(415, "send the body uncompressed")
-    body = await read_bytes(request, services.settings.max_body_bytes)
+    body = await services.bodies.file(request, services.settings.max_body_bytes, JSON_GROWTH)
     signature, _, outputs = await _model(services, policy)
 
     def read() -> tuple[tensors.InferenceRequest, bytes]:
-        received = tensors.read(body, headers.get(tensors.JSON_LENGTH), services.settings.max_body_bytes)
-        return received.request, tensor_queries.to_query(signature, outputs, received)
+        received = tensors.read(body, request.headers.get(tensors.JSON_LENGTH), services.bodies.checked)
+        return received.request, tensor_queries.to_query(signature, outputs, received, services.settings.max_batch_rows)
 
     asked, query = await _run(read, len(body))
+    services.bodies.hold(max(len(body), len(query)))  # binary tensors are several times longer as JSON
     answer = await services.inference.act(policy, query)
     # A deployment's trial may have answered, or a policy that was promoted meanwhile.
     signature = _signatures.get(answer["policy_id"]) or (await _model(services, answer["policy_id"]))[0]

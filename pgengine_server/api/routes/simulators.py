@@ -6,13 +6,13 @@ from typing import Any
 
 import orjson
 from fastapi import APIRouter, Request, Response, WebSocket, WebSocketDisconnect
+from starlette.types import Message
 
 from pgengine.remote.exchange import Step
-from pgengine_server.api.inputs import bounded, read_body
 from pgengine_server.api.openapi import json_body
 from pgengine_server.api.problems import REFUSALS, documented, explain
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
-from pgengine_server.api.services import UseServices
+from pgengine_server.api.services import Services, UseServices
 from pgengine_server.store import feeds, jobs
 
 router = APIRouter(tags=["simulators"], responses=documented(404))
@@ -61,7 +61,7 @@ async def step(job_id: str, request: Request, services: UseServices) -> Response
     The answer waits while the learner is behind; after 20 seconds of that, a 503 asks for the same step again.
     The same path takes a WebSocket, whose first message is `{"api_key": …}` and whose later ones are steps.
     """
-    answer = await services.simulators.step(job_id, await read_body(request, services.settings.max_body_bytes))
+    answer = await services.simulators.step(job_id, await services.bodies.json(request))
     return Response(orjson.dumps(answer), media_type="application/json")
 
 
@@ -71,14 +71,18 @@ async def step_by_socket(job_id: str, socket: WebSocket, services: UseServices) 
     await socket.accept()
     with suppress(WebSocketDisconnect):
         while (message := await socket.receive())["type"] == "websocket.receive":
-            try:
-                body = message.get("bytes") or (message.get("text") or "").encode()
-                answer = orjson.dumps(
-                    await services.simulators.step(job_id, bounded(body, services.settings.max_body_bytes))
-                )
-            except REFUSALS as error:
-                answer = bytes(explain(error).body)
-            await socket.send_text(answer.decode())
+            await socket.send_text((await _answer(services, job_id, message)).decode())
+
+
+async def _answer(services: Services, job_id: str, message: Message) -> bytes:
+    body = message.get("bytes") or (message.get("text") or "").encode()
+    try:
+        services.bodies.hold(len(body))
+        return orjson.dumps(await services.simulators.step(job_id, services.bodies.checked(body)))
+    except REFUSALS as error:
+        return bytes(explain(error).body)
+    finally:
+        services.bodies.hold(0)
 
 
 @router.get("/v1/jobs/{job_id}/simulators")

@@ -7,9 +7,8 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
-from pgengine.validation import Model, validate
+from pgengine.validation import Model
 from pgengine_server import outgoing
-from pgengine_server.api.inputs import read_settings
 from pgengine_server.api.openapi import json_body
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
@@ -72,7 +71,7 @@ class DeliveryPage(Page[Delivery]):
 )
 async def create_webhook(request: Request, response: Response, services: UseServices) -> NewWebhook:
     """Have a URL told of each job that ends from now on, signed as Standard Webhooks."""
-    wanted = validate(WebhookRequest, await read_settings(request))
+    wanted = await services.bodies.options(request, WebhookRequest)
     outgoing.checked(wanted.url, services.settings.outgoing_hosts, "url")
     made = await run_in_threadpool(webhooks.create, services.db, wanted.url, wanted.events, wanted.name)
     response.headers.update({"Location": f"/v1/webhooks/{made.id}", "Cache-Control": "no-store"})
