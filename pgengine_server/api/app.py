@@ -11,9 +11,9 @@ from starlette.types import ASGIApp
 from pgengine.errors import InvalidInput, Problem
 from pgengine.validation import nearest
 from pgengine_server.api import dashboard, openapi
-from pgengine_server.api.cors import with_cors
 from pgengine_server.api.guard import Guard
 from pgengine_server.api.inputs import refuse_unknown_parameters
+from pgengine_server.api.origins import with_cors
 from pgengine_server.api.problems import REFUSALS, documented, explain, problem
 from pgengine_server.api.routes import (
     acting,
@@ -39,6 +39,7 @@ from pgengine_server.api.routes import (
     webhooks,
 )
 from pgengine_server.api.services import Services
+from pgengine_server.api.shortcut import Shortcut
 from pgengine_server.api.tracing import Tracing
 
 _RESOURCES = (
@@ -65,6 +66,7 @@ _RESOURCES = (
     metrics,
     dashboard,
 )
+_QUERIES = (acting.act, decisions.give_rewards, kserve.infer)
 
 
 class _App(FastAPI):
@@ -79,16 +81,15 @@ class _App(FastAPI):
 
 
 def create_app(services: Services) -> FastAPI:
+    routes = [route for resource in _RESOURCES for route in resource.router.routes]
     app = _App(
         title="pgengine",
         summary="Train policy-gradient agents and query their policies.",
         version=version("pgengine"),
         middleware=[
-            *kserve.OUTSIDE_GUARD,
+            Middleware(kserve.OwnErrors),
             Middleware(Guard, services.settings, services.keyring),
-            Middleware(acting.ActShortcut),
-            Middleware(decisions.RewardShortcut),
-            *kserve.INSIDE_GUARD,
+            Middleware(Shortcut, [route for route in routes if route.endpoint in _QUERIES]),
         ],
         dependencies=[Depends(refuse_unknown_parameters)],
         exception_handlers={

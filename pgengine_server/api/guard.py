@@ -12,10 +12,9 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from pgengine.validation import Model
 from pgengine_server.api import permissions
-from pgengine_server.api.cors import listed_origins
 from pgengine_server.api.keyring import Keyring
 from pgengine_server.api.limits import OpenRequests, Rates, Revoked
-from pgengine_server.api.origins import Origins, is_loopback
+from pgengine_server.api.origins import Origins, is_loopback, listed_origins
 from pgengine_server.api.problems import problem
 from pgengine_server.settings import Settings, StartupError
 from pgengine_server.store import keys

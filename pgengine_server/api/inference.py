@@ -3,11 +3,12 @@
 import asyncio
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
+from prometheus_client import Histogram
 from starlette.concurrency import run_in_threadpool
 
 from pgengine.decisions import options
@@ -20,8 +21,8 @@ from pgengine.validation import validate
 from pgengine_server.api import traffic
 from pgengine_server.api.group_commit import MOST_ROWS, GroupCommit
 from pgengine_server.api.inputs import parse_json
-from pgengine_server.api.latency import QUERY_SECONDS
 from pgengine_server.api.targets import Target, Targets
+from pgengine_server.api.threads import compute
 from pgengine_server.api.worker_queries import WorkerQueries
 from pgengine_server.settings import Settings
 from pgengine_server.store import Database, NotFound, decisions
@@ -29,24 +30,27 @@ from pgengine_server.store.checkpoints import Checkpoint
 from pgengine_server.store.deployments import Deployment
 from pgengine_server.store.policy_cache import PolicyCache
 
-T = TypeVar("T")
 # Bytes of query times bytes of policy, which bounds the arithmetic. Past it, some milliseconds' worth, a thread costs
-# less than holding up every other request. It is asyncio's: Starlette's may all be waiting for a database that hangs.
+# less than holding up every other request.
 _MOST_WORK_ON_THE_LOOP = 2**30
+QUERY_SECONDS = Histogram(
+    "pgengine_query_seconds",
+    "Time that this API process took to answer an action query.",
+    buckets=(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5),
+    registry=None,
+)
 
 
 class Inference:
-    def __init__(self, settings: Settings, db: Database, workers: WorkerQueries) -> None:
+    def __init__(self, settings: Settings, db: Database, targets: Targets, workers: WorkerQueries) -> None:
         self._settings = settings
-        self._workers = workers
+        self._targets, self._workers = targets, workers
         self._policies = PolicyCache(db, settings.policy_cache_bytes)
         self._log = GroupCommit(partial(decisions.add, db))
-        self.targets = Targets(db)
-        self.rewards = GroupCommit(partial(decisions.reward, db))
 
     async def act(self, name: str, body: bytes) -> dict[str, Any]:
         began = time.perf_counter()
-        target = await self.targets.get(name)
+        target = await self._targets.get(name)
         if "observation_space" not in target.arms[0].info:
             raise InvalidInput.of("policy", "a language model takes no observations; send prompts to its /generate")
         if target.deployment is None:
@@ -55,22 +59,12 @@ class Inference:
             try:
                 result = await self._deployed(target, target.deployment, body)
             except NotFound:  # within the last second, its policy was replaced and then deleted
-                self.forget_names()
-                target = await self.targets.get(name)
+                self._targets.forget()
+                target = await self._targets.get(name)
                 assert target.deployment
                 result = await self._deployed(target, target.deployment, body)
         QUERY_SECONDS.observe(time.perf_counter() - began)
         return result
-
-    async def resolve(self, name: str) -> Checkpoint:
-        return (await self.targets.get(name)).arms[0]
-
-    async def pick(self, name: str, seed: int | None = None) -> Checkpoint:
-        """As `resolve`, but a deployment's trial gets its share."""
-        return (await self.targets.get(name)).pick(seed)
-
-    def forget_names(self) -> None:
-        self.targets.forget()
 
     async def _deployed(self, target: Target, deployment: Deployment, body: bytes) -> dict[str, Any]:
         if deployment.logging:
@@ -90,11 +84,8 @@ class Inference:
         return {**result, "policy_id": checkpoint.id}
 
     async def _decide(self, target: Target, deployment: Deployment, exploration: float, body: bytes) -> dict[str, Any]:
-        async def run(work: Callable[..., T], *arguments: Any) -> T:
-            is_quick = len(body) * max(arm.size for arm in target.arms) <= _MOST_WORK_ON_THE_LOOP
-            return work(*arguments) if is_quick else await asyncio.to_thread(work, *arguments)
-
-        asked = await run(lambda: Asked(target.infos[0], self._parse(body), MOST_ROWS))
+        is_quick = len(body) * max(arm.size for arm in target.arms) <= _MOST_WORK_ON_THE_LOOP
+        asked = await compute(is_quick, lambda: Asked(target.infos[0], self._parse(body), MOST_ROWS))
         arms: list[Matrix64] = []
         for arm in target.arms:
             if self.needs_worker(arm):
@@ -102,8 +93,10 @@ class Inference:
                 arms.append(np.array((await self._workers.ask("act", arm.id, query))["probabilities"]))
             else:
                 policy: Policy = self._policies.peek(arm.id) or await run_in_threadpool(self._policies.load, arm.id)
-                arms.append(await run(options.probabilities_under, policy, asked.observations, asked.allowed))
-        result, fell_to, records = await run(asked.decide, arms, target.shares, exploration)
+                arms.append(
+                    await compute(is_quick, options.probabilities_under, policy, asked.observations, asked.allowed)
+                )
+        result, fell_to, records = await compute(is_quick, asked.decide, arms, target.shares, exploration)
         policy_ids = [target.arms[arm].id for arm in fell_to]
         new = [decisions.NewDecision(deployment, *row) for row in zip(policy_ids, asked.episodes, records, strict=True)]
         ids = await self._log(deployment.number, new)

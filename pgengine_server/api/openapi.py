@@ -24,20 +24,18 @@ _OTHER_KINDS: dict[str, type[BaseModel]] = {
 _MODELS: list[type[BaseModel]] = [ProblemDetails, *REQUESTS.values(), *FOR_TEXT.values(), *_OTHER_KINDS.values()]
 
 
+def takes(
+    model: type[BaseModel] | str, examples: dict[str, Any], *errors: int, required: bool = True
+) -> dict[str, Any]:
+    """The options of a route that reads this JSON body, and may answer with these errors besides those of any body."""
+    return {"responses": documented(*errors, 413, 415), "openapi_extra": json_body(model, examples, required=required)}
+
+
 def json_body(model: type[BaseModel] | str, examples: dict[str, Any], *, required: bool = True) -> dict[str, Any]:
-    """A request body, for a route's `openapi_extra`."""
     if not isinstance(model, str):
         _MODELS.append(model)
-    content = {
-        "schema": _ref(model),
-        "examples": {summary: {"value": value} for summary, value in examples.items()},
-    }
+    content = {"schema": _ref(model), "examples": {summary: {"value": value} for summary, value in examples.items()}}
     return {"requestBody": {"required": required, "content": {"application/json": content}}}
-
-
-def takes(model: type[BaseModel], examples: dict[str, Any], *, required: bool = True) -> dict[str, Any]:
-    """The options of a route that changes something named in its path, as such a body asks."""
-    return {"responses": documented(404, 409, 413, 415), "openapi_extra": json_body(model, examples, required=required)}
 
 
 def complete(description: dict[str, Any]) -> dict[str, Any]:

@@ -11,13 +11,15 @@ from pgengine_server import store
 from pgengine_server.api.bodies import Bodies
 from pgengine_server.api.environments import Environments
 from pgengine_server.api.exchanges import Exchanges
+from pgengine_server.api.group_commit import GroupCommit
 from pgengine_server.api.inference import Inference
 from pgengine_server.api.job_feed import JobFeed
 from pgengine_server.api.keyring import Keyring
 from pgengine_server.api.poller import Poller
+from pgengine_server.api.targets import Targets
 from pgengine_server.api.worker_queries import WorkerQueries
 from pgengine_server.settings import Settings
-from pgengine_server.store import events, experiments
+from pgengine_server.store import decisions, events, experiments
 from pgengine_server.store.wakeups import Wakeups
 
 
@@ -30,7 +32,9 @@ class Services:
         self.wakeups = Wakeups(settings)
         self.environments = Environments(settings)
         self.workers = WorkerQueries(settings, self.db, self.wakeups)
-        self.inference = Inference(settings, self.db, self.workers)
+        self.targets = Targets(self.db)
+        self.inference = Inference(settings, self.db, self.targets, self.workers)
+        self.rewards = GroupCommit(partial(decisions.reward, self.db))
         self.simulators = Exchanges(self.db, self.wakeups)
         self.dataset_work = asyncio.Semaphore(1)
         """Uploads are parsed in turn: threads would be no faster, and each takes memory."""

@@ -10,6 +10,7 @@ from pgengine.layout import same_layout
 from pgengine.policy_info import PolicyInfo
 from pgengine.spaces import Space
 from pgengine.task import Spaces
+from pgengine.text.info import is_text
 from pgengine.validation import Model, real, validate, whole
 from pgengine_server.api.problems import named_by
 from pgengine_server.store import Conflict, Database, checkpoints, deployments, uploads
@@ -154,7 +155,7 @@ def _spaces(checkpoint: Checkpoint) -> dict[str, Any]:
 
 def _info(checkpoint: Checkpoint) -> PolicyInfo | None:
     """None for a language model."""
-    return PolicyInfo.model_validate(checkpoint.info) if checkpoint.info.get("action_space") else None
+    return None if is_text(checkpoint.info) else PolicyInfo.model_validate(checkpoint.info)
 
 
 def _misfit(checkpoint: Checkpoint, old: Deployment, look_up: LookUp) -> str | None:

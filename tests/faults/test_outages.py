@@ -125,7 +125,7 @@ def test_cached_policies_answer_while_the_database_refuses_or_hangs(site, postgr
             return ok(http.post(f"/v1/policies/{name}/act", json=query))
 
         def all_answer():
-            http.app.state.services.inference.forget_names()  # as a second's wait does
+            http.app.state.services.targets.forget()  # as a second's wait does
             assert [ask(name) for name in (job.id, "live", job.policy_id)] == [expected] * 3
             assert ask("live", rows=20_000)["actions"] == expected["actions"] * 20_000
 

@@ -83,9 +83,9 @@ def test_no_shortcut_comes_before_the_guard(api):
         if layer is api.app.router:
             break
         layers.append(layer)
-    shortcuts = [layer for layer in layers if isinstance(layer, Shortcut)]
-    assert len(shortcuts) >= 3
-    assert [type(layer).__name__ for layer in layers].index("Guard") < layers.index(shortcuts[0])
+    (shortcut,) = [layer for layer in layers if isinstance(layer, Shortcut)]
+    assert [endpoint.__name__ for _, endpoint in shortcut._routes] == ["act", "infer", "give_rewards"]
+    assert [type(layer).__name__ for layer in layers].index("Guard") < layers.index(shortcut)
 
 
 def test_every_route_lets_in_exactly_its_scopes(api):

@@ -158,7 +158,7 @@ def test_a_trial_gets_its_share_and_a_seed_repeats_the_choice(http, services):
     main, tried = fixed(services.db, 1, 5, 1), fixed(services.db, 1, 5, 2)
     deploy(http, "split", policy=main)
     call(http, "split", "trial", policy=tried, share=0.25)
-    target = http.portal.call(services.inference.targets.get, "split")
+    target = http.portal.call(services.targets.get, "split")
     assert np.mean([target.pick().id == tried for _ in range(20_000)]) == pytest.approx(0.25, abs=0.02)
     chosen = [act(http, "split", seed=seed)["policy_id"] for seed in range(12)]
     assert chosen == [target.pick(seed).id for seed in range(12)]
@@ -364,7 +364,7 @@ def test_without_the_database_only_logging_stops(http, services, monkeypatch):
         raise store.Unavailable("the database is unavailable")
 
     monkeypatch.setattr(services.db, "read", away)
-    services.inference.forget_names()
+    services.targets.forget()
     assert act(http, "up")["policy_id"] == policy
     problem(http.post("/v1/policies/logs/act", json={"observation": SEEN}), 503)
 
@@ -372,7 +372,7 @@ def test_without_the_database_only_logging_stops(http, services, monkeypatch):
     monkeypatch.setattr(targets.deployments, "target", lambda *_: reads.append(1) or (back.wait() and away()))
     monkeypatch.setattr(targets, "_PATIENCE_SECONDS", 0.05)
     for _ in range(3):  # and if it hangs, one thread waits for it
-        services.inference.forget_names()
+        services.targets.forget()
         assert act(http, "up")["policy_id"] == policy
     back.set()
     assert len(reads) == 1

@@ -93,5 +93,5 @@ def test_the_api_refuses_what_is_too_large_a_language_model_or_without_its_worke
         assert f"{text}/model" in problem(http.get(f"/v1/policies/{text}/onnx"), 422)["detail"]
         assert f"{text}/model" in ok(http.get(f"/v2/models/{text}"), 422)["error"]
 
-        monkeypatch.setattr(http.services.inference.targets, "get", lambda _: 1 / 0)
+        monkeypatch.setattr(http.services.targets, "get", lambda _: 1 / 0)
         assert ok(http.get(f"/v2/models/{name}"), 500) == {"error": "the server failed; its log has the cause"}

@@ -1,17 +1,15 @@
 """Action queries."""
 
-from functools import partial
 from typing import NotRequired
 
 import orjson
 from fastapi import APIRouter, Request, Response
 
 from pgengine import query
-from pgengine_server.api.openapi import json_body
+from pgengine_server.api.openapi import takes
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import PolicyName
 from pgengine_server.api.services import UseServices
-from pgengine_server.api.shortcut import Shortcut
 
 router = APIRouter(tags=["policies"], responses=documented(404, 409))
 
@@ -34,16 +32,8 @@ _EXAMPLES = {
 }
 
 
-@router.post(
-    "/v1/policies/{policy}/act",
-    response_model=Answer,
-    responses=documented(413, 415),
-    openapi_extra=json_body(query.Query, _EXAMPLES),
-)
+@router.post("/v1/policies/{policy}/act", response_model=Answer, **takes(query.Query, _EXAMPLES))
 async def act(policy: PolicyName, request: Request, services: UseServices) -> Response:
     """Actions for one observation or a batch, in the environment's own units."""
     answer = await services.inference.act(policy, await services.bodies.json(request))
     return Response(orjson.dumps(answer), media_type="application/json")
-
-
-ActShortcut = partial(Shortcut, path="/v1/policies/{policy}/act", route=act)

@@ -4,7 +4,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from functools import partial
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -26,7 +25,7 @@ from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
 from pgengine_server.api.routes.datasets import Dataset
 from pgengine_server.api.services import Services, UseServices
-from pgengine_server.api.shortcut import Shortcut
+from pgengine_server.api.threads import compute
 from pgengine_server.store import Conflict, NotFound, checkpoints, datasets, decisions, deployments
 
 router = APIRouter(tags=["deployments"], responses=documented(404))
@@ -141,15 +140,17 @@ _EXAMPLES = {
 }
 
 
-@router.post("/v1/deployments/{name}/rewards", response_model=RewardsAnswer, **takes(RewardsRequest, _EXAMPLES))
+@router.post(
+    "/v1/deployments/{name}/rewards", response_model=RewardsAnswer, **takes(RewardsRequest, _EXAMPLES, 404, 409)
+)
 async def give_rewards(name: str, request: Request, services: UseServices) -> Response:
     """They are on disk before the answer is sent. A repeat counts once, and gets the same answer."""
-    deployment = (await services.inference.targets.get(name)).deployment if checkpoints.is_deployment(name) else None
+    deployment = (await services.targets.get(name)).deployment if checkpoints.is_deployment(name) else None
     if deployment is None:
         raise NotFound(f"there is no deployment {name[:100]!r}")
     body = await services.bodies.json(request)
-    given, is_batch = _rewards(body) if len(body) < 2**14 else await run_in_threadpool(_rewards, body)
-    statuses = await services.inference.rewards(deployment.number, given)
+    given, is_batch = await compute(len(body) < 2**14, _rewards, body)
+    statuses = await services.rewards(deployment.number, given)
     if is_batch:
         return JSONResponse({"statuses": statuses})
     if statuses == ["unknown"]:
@@ -157,9 +158,6 @@ async def give_rewards(name: str, request: Request, services: UseServices) -> Re
     if statuses == ["conflict"]:
         raise Conflict("the decision has another reward under this key; to add to it, give a new key")
     return JSONResponse({"status": statuses[0]})
-
-
-RewardShortcut = partial(Shortcut, path="/v1/deployments/{name}/rewards", route=give_rewards)
 
 
 def _rewards(body: bytes) -> tuple[list[decisions.NewReward], bool]:
@@ -231,7 +229,7 @@ def _tally(rows: Sequence[Any]) -> dict[str, Any]:
 @router.post(
     "/v1/deployments/{name}/datasets",
     status_code=201,
-    **takes(LogDatasetRequest, {"A recent part": {"since": "2030-01-01T00:00:00Z"}}, required=False),
+    **takes(LogDatasetRequest, {"A recent part": {"since": "2030-01-01T00:00:00Z"}}, 404, 409, required=False),
 )
 async def create_log_dataset(name: str, request: Request, response: Response, services: UseServices) -> Dataset:
     """A dataset of the settled decisions, to train on, estimate from or download."""

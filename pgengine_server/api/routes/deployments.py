@@ -70,12 +70,12 @@ _EXAMPLES = {
 }
 
 
-@router.post("/v1/deployments", status_code=201, **takes(switching.DeploymentRequest, _EXAMPLES))
+@router.post("/v1/deployments", status_code=201, **takes(switching.DeploymentRequest, _EXAMPLES, 404, 409))
 async def create_deployment(request: Request, response: Response, services: UseServices) -> Deployment:
     """From now on its name works wherever a policy's id does."""
     asked = await services.bodies.options(request, switching.DeploymentRequest)
     made = await run_in_threadpool(asked.create, services.db)
-    services.inference.forget_names()
+    services.targets.forget()
     response.headers["Location"] = f"/v1/deployments/{made.name}"
     return Deployment.model_validate(made)
 
@@ -99,13 +99,17 @@ def list_deployment_history(
     return DeploymentChangePage.model_validate(deployments.changes(services.db, name, limit=limit, cursor=cursor))
 
 
-@router.patch("/v1/deployments/{name}", **takes(switching.SettingsRequest, {"Log": {"logging": {"exploration": 0.1}}}))
+@router.patch(
+    "/v1/deployments/{name}", **takes(switching.SettingsRequest, {"Log": {"logging": {"exploration": 0.1}}}, 404, 409)
+)
 async def configure_deployment(name: str, request: Request, services: UseServices) -> Deployment:
     """Start, change or stop logging, or keep another number of earlier policies."""
     return await _change(services, name, await services.bodies.options(request, switching.SettingsRequest))
 
 
-@router.post("/v1/deployments/{name}/promote", **takes(switching.PromoteRequest, {"A job's best": {"policy": "job_…"}}))
+@router.post(
+    "/v1/deployments/{name}/promote", **takes(switching.PromoteRequest, {"A job's best": {"policy": "job_…"}}, 404, 409)
+)
 async def promote(name: str, request: Request, services: UseServices) -> Deployment:
     """Give all the traffic to this policy. Any trial ends."""
     return await _change(services, name, await services.bodies.options(request, switching.PromoteRequest))
@@ -113,7 +117,7 @@ async def promote(name: str, request: Request, services: UseServices) -> Deploym
 
 @router.post(
     "/v1/deployments/{name}/rollback",
-    **takes(switching.RollbackRequest, {"Once only": {"expected_version": 3}}, required=False),
+    **takes(switching.RollbackRequest, {"Once only": {"expected_version": 3}}, 404, 409, required=False),
 )
 async def roll_back(name: str, request: Request, services: UseServices) -> Deployment:
     """Undo the latest promotion. Any trial ends."""
@@ -121,7 +125,8 @@ async def roll_back(name: str, request: Request, services: UseServices) -> Deplo
 
 
 @router.put(
-    "/v1/deployments/{name}/trial", **takes(switching.TrialRequest, {"A tenth": {"policy": "job_…", "share": 0.1}})
+    "/v1/deployments/{name}/trial",
+    **takes(switching.TrialRequest, {"A tenth": {"policy": "job_…", "share": 0.1}}, 404, 409),
 )
 async def start_trial(name: str, request: Request, services: UseServices) -> Deployment:
     """Give a share of the traffic to another policy, in place of any earlier trial."""
@@ -144,11 +149,11 @@ async def delete_deployment(
         number = (await run_in_threadpool(deployments.get, services.db, name)).number
         await run_in_threadpool(decisions.trim, services.db, number, math.inf)
     await run_in_threadpool(deployments.delete, services.db, name, discard_log=discard_log)
-    services.inference.forget_names()
+    services.targets.forget()
 
 
 async def _change(services: Services, name: str, asked: switching.ChangeRequest) -> Deployment:
     details = asked.kind, asked.edit, asked.note, asked.expected_version
     changed = await run_in_threadpool(deployments.change, services.db, name, *details)
-    services.inference.forget_names()
+    services.targets.forget()
     return Deployment.model_validate(changed)

@@ -12,7 +12,7 @@ from pgengine.envs.catalogue import EnvironmentSpec
 from pgengine.episodes import PlayRequest
 from pgengine.errors import InvalidInput
 from pgengine.text.info import is_text
-from pgengine_server.api.openapi import json_body
+from pgengine_server.api.openapi import takes
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import PolicyName
 from pgengine_server.api.services import Services, UseServices
@@ -33,8 +33,7 @@ class PolicyTable(table.PolicyTable):
 @router.post(
     "/v1/policies/{policy}/play",
     response_model=Episode,
-    responses=documented(413, 415),
-    openapi_extra=json_body(PlayRequest, {"The same each time": {"seed": 0, "max_steps": 200}}, required=False),
+    **takes(PlayRequest, {"The same each time": {"seed": 0, "max_steps": 200}}, required=False),
 )
 async def play_episode(policy: PolicyName, request: Request, services: UseServices) -> Response:
     """One episode, played on an inference worker: every step, and pictures if the environment draws any."""

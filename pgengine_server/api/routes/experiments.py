@@ -13,7 +13,7 @@ from pgengine.search import Search
 from pgengine_server.advancing import advance
 from pgengine_server.api.experiment_requests import ExperimentRequest, submit
 from pgengine_server.api.inputs import parse_json
-from pgengine_server.api.openapi import json_body
+from pgengine_server.api.openapi import takes
 from pgengine_server.api.problems import documented, named_by
 from pgengine_server.api.resources import Cursor, IdempotencyKey, Limit, Page, Resource
 from pgengine_server.api.services import UseServices
@@ -117,12 +117,7 @@ _EXAMPLES = {
 }
 
 
-@router.post(
-    "/v1/experiments",
-    status_code=201,
-    responses=documented(409, 413, 415),
-    openapi_extra=json_body(ExperimentRequest, _EXAMPLES),
-)
+@router.post("/v1/experiments", status_code=201, **takes(ExperimentRequest, _EXAMPLES, 409))
 async def create_experiment(
     request: Request,
     response: Response,
@@ -164,7 +159,7 @@ def cancel_experiment(experiment_id: str, services: UseServices) -> Experiment:
 async def delete_experiment(experiment_id: str, services: UseServices) -> None:
     """Delete it with its jobs, and their curves and checkpoints."""
     await run_in_threadpool(experiments.delete, services.db, experiment_id)
-    services.inference.forget_names()
+    services.targets.forget()
 
 
 @router.get("/v1/comparison")

@@ -14,7 +14,7 @@ from pgengine.text.query import Generation, TextQuery
 from pgengine.validation import validate
 from pgengine_server.api import files
 from pgengine_server.api.inputs import parse_json
-from pgengine_server.api.openapi import json_body
+from pgengine_server.api.openapi import takes
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import PolicyName, Resource
 from pgengine_server.api.services import UseServices
@@ -63,16 +63,12 @@ def get_text_catalogue(services: UseServices) -> TextCatalogue:
     )
 
 
-@router.post(
-    "/v1/policies/{policy}/generate",
-    responses=documented(404, 409, 413, 415),
-    openapi_extra=json_body(TextQuery, _EXAMPLES),
-)
+@router.post("/v1/policies/{policy}/generate", **takes(TextQuery, _EXAMPLES, 404, 409))
 async def generate(policy: PolicyName, request: Request, services: UseServices) -> Generated | Generations:
     """Text for one prompt or several, with each token's log-probability. An inference worker writes it."""
     body = await services.bodies.json(request, short=True)
     query = await run_in_threadpool(lambda: validate(TextQuery, parse_json(body)))
-    checkpoint = _language_model(await services.inference.pick(policy, query.seed))
+    checkpoint = _language_model((await services.targets.get(policy)).pick(query.seed))
     answer = await services.workers.ask("generate", checkpoint.id, body)
     return (Generations if query.prompts else Generated).model_validate(answer | {"policy_id": checkpoint.id})
 

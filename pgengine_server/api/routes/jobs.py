@@ -7,7 +7,7 @@ from pgengine.jobs import KINDS
 from pgengine.spec import Environment
 from pgengine.validation import Model, Steps
 from pgengine_server.api.job_resources import Job
-from pgengine_server.api.openapi import JOB_REQUEST, json_body
+from pgengine_server.api.openapi import JOB_REQUEST, takes
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import IdempotencyKey
 from pgengine_server.api.services import UseServices
@@ -40,9 +40,7 @@ _EXAMPLES = {
 }
 
 
-@router.post(
-    "/v1/jobs", status_code=201, responses=documented(409, 413, 415), openapi_extra=json_body(JOB_REQUEST, _EXAMPLES)
-)
+@router.post("/v1/jobs", status_code=201, **takes(JOB_REQUEST, _EXAMPLES, 409))
 async def create_job(
     request: Request,
     response: Response,
@@ -77,7 +75,7 @@ def get_job_environment(job_id: str, services: UseServices) -> Environment | Non
 async def delete_job(job_id: str, services: UseServices) -> None:
     """Stop the job if it runs, and delete it with its curves and checkpoints."""
     await run_in_threadpool(jobs.delete, services.db, job_id)
-    services.inference.forget_names()
+    services.targets.forget()
 
 
 @router.post("/v1/jobs/{job_id}/cancel", responses=documented(404, 409))
@@ -94,8 +92,7 @@ def pause_job(job_id: str, services: UseServices) -> Job:
 
 @router.post(
     "/v1/jobs/{job_id}/resume",
-    responses=documented(404, 409, 413, 415),
-    openapi_extra=json_body(ResumeRequest, {"Train further": {"total_steps": 200000}}, required=False),
+    **takes(ResumeRequest, {"Train further": {"total_steps": 200000}}, 404, 409, required=False),
 )
 async def resume_job(job_id: str, request: Request, services: UseServices, afterwards: BackgroundTasks) -> Job:
     """Go on from the last saved state, whatever stopped the job."""

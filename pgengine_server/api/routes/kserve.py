@@ -1,9 +1,8 @@
 """The Open Inference Protocol (KServe v2) over REST. A model's name is whatever names a policy."""
 
-import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import orjson
@@ -11,7 +10,6 @@ from cachetools import LRUCache
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
-from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pgengine.export.signature import Signature, Tensor
@@ -22,12 +20,10 @@ from pgengine_server.api.resources import PolicyName, Resource
 from pgengine_server.api.routes import health
 from pgengine_server.api.routes.exports import require_spaces
 from pgengine_server.api.services import Services, UseServices
-from pgengine_server.api.shortcut import Shortcut
+from pgengine_server.api.threads import compute
 from pgengine_server.store import Conflict, workers
 
-T = TypeVar("T")
 _MOST_ON_THE_LOOP = 2**15  # bytes of a request, or numbers in its answer
-_INFER = "/v2/models/{policy}/infer"
 _signatures: LRUCache[str, Signature] = LRUCache(256)
 
 
@@ -110,7 +106,7 @@ def get_server_ready(services: UseServices) -> ServerReadiness:
 async def get_model_ready(policy: PolicyName, services: UseServices) -> ModelReadiness:
     """409 for a job that has no checkpoint yet, and for a policy that needs an inference worker while none runs."""
     await _model(services, policy)
-    needs_worker = any(map(services.inference.needs_worker, (await services.inference.targets.get(policy)).arms))
+    needs_worker = any(map(services.inference.needs_worker, (await services.targets.get(policy)).arms))
     if needs_worker and not await run_in_threadpool(workers.alive, services.db, "inference"):
         raise Conflict("this policy needs an inference worker, and none is running")
     return ModelReadiness(name=policy)
@@ -129,7 +125,7 @@ _BODY["requestBody"]["content"] |= files.binary()
 
 
 @router.post(
-    _INFER,
+    "/v2/models/{policy}/infer",
     response_model=InferenceResponse,
     responses={200: {"content": files.binary()}, **_errors(400, 404, 409, 413, 415)},
     openapi_extra=_BODY,
@@ -143,7 +139,7 @@ async def infer(policy: PolicyName, request: Request, services: UseServices) -> 
         received = tensors.read(body, request.headers.get(tensors.JSON_LENGTH), services.bodies.checked)
         return received.request, tensor_queries.to_query(signature, outputs, received, services.settings.max_batch_rows)
 
-    asked, query = await _run(read, len(body))
+    asked, query = await compute(len(body) <= _MOST_ON_THE_LOOP, read)
     services.bodies.hold(max(len(body), len(query)))  # binary tensors are several times longer as JSON
     answer = await services.inference.act(policy, query)
     # A deployment's trial may have answered, or a policy that was promoted meanwhile.
@@ -155,16 +151,12 @@ async def infer(policy: PolicyName, request: Request, services: UseServices) -> 
             asked, tensor_queries.from_answer(signature, answer), model_name=policy, parameters=parameters
         )
 
-    return await _run(write, len(answer["actions"]) * signature.outputs_width)
-
-
-async def _run(work: Callable[[], T], size: int) -> T:
-    return work() if size <= _MOST_ON_THE_LOOP else await asyncio.to_thread(work)
+    return await compute(len(answer["actions"]) * signature.outputs_width <= _MOST_ON_THE_LOOP, write)
 
 
 async def _model(services: Services, name: str) -> tuple[Signature, list[Tensor], list[Tensor]]:
     """With its inputs and outputs."""
-    target = await services.inference.targets.get(name)
+    target = await services.targets.get(name)
     checkpoint, deployment = target.arms[0], target.deployment
     require_spaces(checkpoint)
     if (signature := _signatures.get(checkpoint.id)) is None:
@@ -180,7 +172,7 @@ def _describe(found: Iterable[Tensor]) -> list[TensorMetadata]:
     ]
 
 
-class _OwnErrors:
+class OwnErrors:
     """Under /v2, rewrites problem details as the protocol's {"error": …}, which is what its clients read."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -211,7 +203,3 @@ class _OwnErrors:
         except Exception as error:
             await problems.explain(error)(scope, receive, rewrite)
             raise
-
-
-OUTSIDE_GUARD = [Middleware(_OwnErrors)]
-INSIDE_GUARD = [Middleware(Shortcut, _INFER, infer)]

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response, WebSocket, WebSocketDisconnect
 from starlette.types import Message
 
 from pgengine.remote.exchange import Step
-from pgengine_server.api.openapi import json_body
+from pgengine_server.api.openapi import takes
 from pgengine_server.api.problems import REFUSALS, documented, explain
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
 from pgengine_server.api.services import Services, UseServices
@@ -49,12 +49,7 @@ _EXAMPLES = {
 }
 
 
-@router.post(
-    "/v1/jobs/{job_id}/step",
-    response_model=Actions,
-    responses=documented(409, 413, 415),
-    openapi_extra=json_body(Step, _EXAMPLES),
-)
+@router.post("/v1/jobs/{job_id}/step", response_model=Actions, **takes(Step, _EXAMPLES, 409))
 async def step(job_id: str, request: Request, services: UseServices) -> Response:
     """Report what the last action led to, and get the next. Safe to repeat: a step with the same `state` counts once.
 

@@ -9,7 +9,7 @@ from starlette.concurrency import run_in_threadpool
 
 from pgengine.validation import Model
 from pgengine_server import outgoing
-from pgengine_server.api.openapi import json_body
+from pgengine_server.api.openapi import takes
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
 from pgengine_server.api.services import UseServices
@@ -64,10 +64,7 @@ class DeliveryPage(Page[Delivery]):
 @router.post(
     "/v1/webhooks",
     status_code=201,
-    responses=documented(409, 413, 415),
-    openapi_extra=json_body(
-        WebhookRequest, {"Failures": {"url": "https://example.com/hook", "events": ["job.failed"]}}
-    ),
+    **takes(WebhookRequest, {"Failures": {"url": "https://example.com/hook", "events": ["job.failed"]}}, 409),
 )
 async def create_webhook(request: Request, response: Response, services: UseServices) -> NewWebhook:
     """Have a URL told of each job that ends from now on, signed as Standard Webhooks."""
