@@ -9,8 +9,8 @@ from pathlib import Path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pgengine_server import store
-from pgengine_server.api.guard import Guard
-from pgengine_server.api.keyring import Keyring
+from pgengine_server.api.access.guard import Guard
+from pgengine_server.api.access.keyring import Keyring
 from pgengine_server.api.tracing import Tracing
 from pgengine_server.settings import Settings
 from pgengine_server.store import keys

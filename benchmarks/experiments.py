@@ -12,8 +12,8 @@ from fastapi.testclient import TestClient
 from benchmarks.rig import server, table
 from pgengine_server import store
 from pgengine_server.api.app import create_app
-from pgengine_server.api.inference import QUERY_SECONDS
 from pgengine_server.api.services import Services
+from pgengine_server.api.serving.inference import QUERY_SECONDS
 from pgengine_server.settings import Settings
 from pgengine_server.store import jobs
 

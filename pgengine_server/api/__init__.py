@@ -1,6 +1,6 @@
 """The HTTP API."""
 
-from pgengine_server.api.guard import check_exposure
+from pgengine_server.api.access.guard import check_exposure
 from pgengine_server.settings import Settings
 
 __all__ = ["check_exposure", "run"]

@@ -11,9 +11,9 @@ from starlette.types import ASGIApp
 from pgengine.errors import InvalidInput, Problem
 from pgengine.validation import nearest
 from pgengine_server.api import dashboard, openapi
-from pgengine_server.api.guard import Guard
+from pgengine_server.api.access.guard import Guard
+from pgengine_server.api.access.origins import with_cors
 from pgengine_server.api.inputs import refuse_unknown_parameters
-from pgengine_server.api.origins import with_cors
 from pgengine_server.api.problems import REFUSALS, documented, explain, problem
 from pgengine_server.api.routes import (
     acting,
@@ -39,7 +39,7 @@ from pgengine_server.api.routes import (
     webhooks,
 )
 from pgengine_server.api.services import Services
-from pgengine_server.api.shortcut import Shortcut
+from pgengine_server.api.serving.shortcut import Shortcut
 from pgengine_server.api.tracing import Tracing
 
 _RESOURCES = (

@@ -8,16 +8,16 @@ from fastapi import Depends
 from starlette.requests import HTTPConnection
 
 from pgengine_server import store
+from pgengine_server.api.access.keyring import Keyring
 from pgengine_server.api.bodies import Bodies
 from pgengine_server.api.environments import Environments
 from pgengine_server.api.exchanges import Exchanges
-from pgengine_server.api.group_commit import GroupCommit
-from pgengine_server.api.inference import Inference
 from pgengine_server.api.job_feed import JobFeed
-from pgengine_server.api.keyring import Keyring
 from pgengine_server.api.poller import Poller
-from pgengine_server.api.targets import Targets
-from pgengine_server.api.worker_queries import WorkerQueries
+from pgengine_server.api.serving.group_commit import GroupCommit
+from pgengine_server.api.serving.inference import Inference
+from pgengine_server.api.serving.targets import Targets
+from pgengine_server.api.serving.worker_queries import WorkerQueries
 from pgengine_server.settings import Settings
 from pgengine_server.store import decisions, events, experiments
 from pgengine_server.store.wakeups import Wakeups

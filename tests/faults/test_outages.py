@@ -15,7 +15,7 @@ import psycopg
 import pytest
 import time_machine
 
-from pgengine_server.api.worker_queries import WorkerQueries
+from pgengine_server.api.serving.worker_queries import WorkerQueries
 from pgengine_server.settings import Settings
 from pgengine_server.store import Unavailable, curves, datasets, jobs, leases, queries, workers
 from pgengine_server.store.errors import Fenced

@@ -13,8 +13,9 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect as open_socket
 
 from pgengine_server import cli
-from pgengine_server.api import check_exposure, permissions
-from pgengine_server.api.shortcut import Shortcut
+from pgengine_server.api import check_exposure
+from pgengine_server.api.access import permissions
+from pgengine_server.api.serving.shortcut import Shortcut
 from pgengine_server.settings import StartupError
 from pgengine_server.store import Unavailable, keys
 from tests.server.calls import OBSERVATION, ok, problem, submit

@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from pgengine_server.api import check_exposure
-from pgengine_server.api.permissions import PROBES
+from pgengine_server.api.access.permissions import PROBES
 from pgengine_server.settings import Settings, StartupError
 from tests.server.calls import TINY, connect, ok, problem, read_events, submit
 from tests.server.harness import deployment

@@ -17,9 +17,9 @@ from pgengine.policy import Policy
 from pgengine.task import Spaces
 from pgengine.trainer import Trainer
 from pgengine_server import store
-from pgengine_server.api import targets
 from pgengine_server.api.app import create_app
 from pgengine_server.api.services import Services
+from pgengine_server.api.serving import targets
 from pgengine_server.store import datasets, decisions, deployments, uploads
 from tests.engine.probes import quick_spec
 from tests.server.calls import ok, problem

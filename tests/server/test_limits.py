@@ -13,7 +13,8 @@ import pytest
 from websockets.sync.client import connect as open_socket
 
 from pgengine_client import ApiError, Client
-from pgengine_server.api import bodies, limits
+from pgengine_server.api import bodies
+from pgengine_server.api.access import limits
 from pgengine_server.store import keys
 from pgengine_server.store.keys import Key
 from tests.server.calls import OBSERVATION, TINY, connect, ok, problem, submit

@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from pgengine.errors import InvalidInput
 from pgengine.export.signature import Signature
-from pgengine_server.api import tensor_queries, tensors
+from pgengine_server.api.serving import tensor_queries, tensors
 from tests.engine.random_policies import cartpole_policy, triton_inputs
 
 ARRAYS = st.sampled_from(sorted(tensors.DTYPES.values())).flatmap(

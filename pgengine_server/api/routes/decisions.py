@@ -18,14 +18,14 @@ from pgengine.errors import InvalidInput
 from pgengine.spaces import Space
 from pgengine.task import Spaces
 from pgengine.validation import Model, validate
-from pgengine_server.api.group_commit import MOST_ROWS
 from pgengine_server.api.inputs import parse_json
 from pgengine_server.api.openapi import takes
 from pgengine_server.api.problems import documented
 from pgengine_server.api.resources import Cursor, Limit, Page, Resource
 from pgengine_server.api.routes.datasets import Dataset
 from pgengine_server.api.services import Services, UseServices
-from pgengine_server.api.threads import compute
+from pgengine_server.api.serving.group_commit import MOST_ROWS
+from pgengine_server.api.serving.threads import compute
 from pgengine_server.store import Conflict, NotFound, checkpoints, datasets, decisions, deployments
 
 router = APIRouter(tags=["deployments"], responses=documented(404))

@@ -13,14 +13,15 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pgengine.export.signature import Signature, Tensor
-from pgengine_server.api import files, problems, tensor_queries, tensors
+from pgengine_server.api import files, problems
 from pgengine_server.api.bodies import JSON_GROWTH
 from pgengine_server.api.openapi import json_body
 from pgengine_server.api.resources import PolicyName, Resource
 from pgengine_server.api.routes import health
 from pgengine_server.api.routes.exports import require_spaces
 from pgengine_server.api.services import Services, UseServices
-from pgengine_server.api.threads import compute
+from pgengine_server.api.serving import tensor_queries, tensors
+from pgengine_server.api.serving.threads import compute
 from pgengine_server.store import Conflict, workers
 
 _MOST_ON_THE_LOOP = 2**15  # bytes of a request, or numbers in its answer

@@ -10,8 +10,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from pgengine_server.api.inference import QUERY_SECONDS
 from pgengine_server.api.services import UseServices
+from pgengine_server.api.serving.inference import QUERY_SECONDS
 from pgengine_server.store import Database, jobs, metrics, workers
 
 router = APIRouter(tags=["health"])

@@ -18,12 +18,12 @@ from pgengine.kernels.compile import Matrix64
 from pgengine.policy import Policy
 from pgengine.query import Query, answer
 from pgengine.validation import validate
-from pgengine_server.api import traffic
-from pgengine_server.api.group_commit import MOST_ROWS, GroupCommit
 from pgengine_server.api.inputs import parse_json
-from pgengine_server.api.targets import Target, Targets
-from pgengine_server.api.threads import compute
-from pgengine_server.api.worker_queries import WorkerQueries
+from pgengine_server.api.serving import traffic
+from pgengine_server.api.serving.group_commit import MOST_ROWS, GroupCommit
+from pgengine_server.api.serving.targets import Target, Targets
+from pgengine_server.api.serving.threads import compute
+from pgengine_server.api.serving.worker_queries import WorkerQueries
 from pgengine_server.settings import Settings
 from pgengine_server.store import Database, NotFound, decisions
 from pgengine_server.store.checkpoints import Checkpoint

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from pgengine_server.api.keyring import FRESH_SECONDS, Keyring
+from pgengine_server.api.access.keyring import FRESH_SECONDS, Keyring
 from pgengine_server.store.keys import Key
 
 

@@ -11,10 +11,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from pgengine.validation import Model
-from pgengine_server.api import permissions
-from pgengine_server.api.keyring import Keyring
-from pgengine_server.api.limits import OpenRequests, Rates, Revoked
-from pgengine_server.api.origins import Origins, is_loopback, listed_origins
+from pgengine_server.api.access import permissions
+from pgengine_server.api.access.keyring import Keyring
+from pgengine_server.api.access.limits import OpenRequests, Rates, Revoked
+from pgengine_server.api.access.origins import Origins, is_loopback, listed_origins
 from pgengine_server.api.problems import problem
 from pgengine_server.settings import Settings, StartupError
 from pgengine_server.store import keys

@@ -13,7 +13,7 @@ from typing import Any
 
 from pgengine.errors import InvalidInput
 from pgengine.query import Query, batch_size, mask_list, state_list
-from pgengine_server.api.targets import Target
+from pgengine_server.api.serving.targets import Target
 from pgengine_server.store.checkpoints import Checkpoint
 
 Ask = Callable[[Checkpoint, bytes], Awaitable[dict[str, Any]]]

@@ -12,7 +12,7 @@ from pgengine.errors import InvalidInput
 from pgengine.export.signature import Signature, Tensor, branches
 from pgengine.spaces import Dict, Space, Tuple
 from pgengine.validation import nearest
-from pgengine_server.api.tensors import Arrays, Received
+from pgengine_server.api.serving.tensors import Arrays, Received
 
 _LOGGED = {
     Tensor("decision_id", "object", ()): "decision_ids",
