@@ -18,6 +18,15 @@ from tests.server.harness import deployment
 
 KEY = "a-key-for-this-check"
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+# No call may stay open. The stream of all jobs never ends, so it is asked only for what it refuses.
+CONFIGURATION = """
+[parameters]
+"query.wait" = 0
+
+[[operations]]
+include-path = "/v1/events"
+headers = { Last-Event-ID = "none" }
+"""
 REMOTE = {
     "type": "remote",
     "observation_space": {"type": "box", "shape": [4]},
@@ -50,7 +59,6 @@ def fill(http: httpx.Client, receiver: str) -> dict[str, list[str]]:
 
 def aim(description: dict[str, Any], kept: dict[str, list[str]], spare: dict[str, list[str]], remote: str) -> str:
     """The description with those names in it. Calls that delete or resume get the spare ones."""
-    del description["paths"]["/v1/events"]  # it never ends
     for path, operations in description["paths"].items():
         for method, operation in operations.items():
             names = spare if method == "delete" or path.endswith("/resume") else kept
@@ -80,7 +88,7 @@ def check(folder: Path, *options: object, setup: str = "embedded") -> int:
             remote = submit(http, {"environment": REMOTE, "algorithm": "ppo"})
             ok(http.post(f"/v1/jobs/{remote}/cancel"))  # or each step would wait for a learner
             (folder / "openapi.json").write_text(aim(ok(http.get("/openapi.json")), kept, spare, remote))
-        (folder / "schemathesis.toml").write_text('[parameters]\n"query.wait" = 0\n')
+        (folder / "schemathesis.toml").write_text(CONFIGURATION)
         command = [sys.executable, "-m", "schemathesis.cli", "run", "openapi.json", "--url", api.url, "--no-color"]
         command += ["--header", f"Authorization: Bearer {KEY}", "--checks", CHECKS, "--request-timeout", "120"]
         command += ["--suppress-health-check", "all", "--warnings", "off", "--generation-database", "none"]
