@@ -67,8 +67,6 @@ class DemonstrationCollector(Stateful):
 class HeldOutEvaluator:
     """Scores a policy by the mean log-likelihood of rows that it did not train on."""
 
-    plays = True
-
     def __init__(self, selection: Demonstrations, confirmation: Demonstrations) -> None:
         self._rows = {Purpose.SELECTION: selection, Purpose.CONFIRMATION: confirmation}
 

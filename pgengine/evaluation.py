@@ -21,9 +21,6 @@ _STEPS_AT_ONCE = 20
 
 
 class Evaluator:
-    plays = True
-    """Whether it can score any policy, in either mode."""
-
     def __init__(
         self,
         environment: EnvironmentSpec,

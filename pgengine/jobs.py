@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from pgengine import archive
+from pgengine import archive, sources
 from pgengine.algorithms.offline_pg import OfflinePG
 from pgengine.analysis.run import GradientAnalysis
 from pgengine.analysis.spec import AnalysisRequest, AnalysisSpec, resolve_analysis
@@ -20,6 +20,7 @@ from pgengine.policy import Policy
 from pgengine.policy_info import PolicyInfo
 from pgengine.remote.collector import Feed
 from pgengine.remote.environment import RemoteEnvironment
+from pgengine.remote.trainer import RemoteTrainer
 from pgengine.resolving import resolve
 from pgengine.run import Run
 from pgengine.spec import TrainRequest, TrainSpec, parse_request
@@ -129,9 +130,13 @@ def _start_training(spec: TrainSpec | text.TextSpec, inputs: Inputs) -> Run:
         return training.start(
             spec, inputs.state, inputs.policy, inputs.dataset, inputs.score, inputs.text_models, inputs.max_memory_bytes
         )
-    read = LoggedDecisions.of if spec.algorithm == OfflinePG.id else Dataset.demonstrations
-    rows = read(inputs.dataset, spec.observation_space, spec.action_space) if inputs.dataset else None
-    return Trainer(spec, inputs.state, start=inputs.policy, demonstrations=rows, feed=inputs.feed)
+    if spec.task.remote and inputs.feed:
+        return RemoteTrainer(spec, inputs.state, feed=inputs.feed, start=inputs.policy)
+    if inputs.dataset:
+        read = LoggedDecisions.of if spec.algorithm == OfflinePG.id else Dataset.demonstrations
+        rows = read(inputs.dataset, spec.observation_space, spec.action_space)
+        return Trainer(spec, inputs.state, sources.from_demonstrations(spec, rows, inputs.policy))
+    return Trainer(spec, inputs.state, sources.from_environment(spec, inputs.policy, resumed=inputs.state is not None))
 
 
 def _resolve_recording(request: RecordRequest, given: Given) -> RecordSpec:

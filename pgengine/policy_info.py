@@ -22,11 +22,6 @@ class LogMark(Model):
     """That decision's time, in Unix seconds."""
 
 
-def latest(*marks: LogMark) -> tuple[LogMark, ...]:
-    """The furthest mark in each log."""
-    return tuple({mark.id: mark for mark in sorted(marks, key=lambda mark: mark.until)}.values())
-
-
 class PolicyInfo(Model):
     algorithm: str
     environment: str | None

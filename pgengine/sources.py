@@ -1,7 +1,7 @@
 """Where a training run's experience comes from. Each source brings its own collector and evaluator."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numba.core.config import NUMBA_DEFAULT_NUM_THREADS  # the cores that this process may run on
 
@@ -17,12 +17,10 @@ from pgengine.errors import InvalidInput
 from pgengine.evaluation import Evaluator
 from pgengine.kernels.random import new_stream
 from pgengine.policy import Policy
-from pgengine.remote.collector import Feed, RecentEpisodes, RemoteCollector
+from pgengine.policy_info import LogMark
 from pgengine.results import Evaluation, Sample
 from pgengine.seeding import Purpose
-
-if TYPE_CHECKING:
-    from pgengine.spec import TrainSpec
+from pgengine.spec import Training, TrainSpec
 
 
 class Collects(Protocol):
@@ -40,9 +38,6 @@ class Collects(Protocol):
 
 
 class Evaluates(Protocol):
-    plays: bool
-    """Whether it can score any policy, in either mode."""
-
     def evaluate(self, policy: Any, deterministic: bool, seed: int, *purpose: int) -> Evaluation: ...
 
     def close(self) -> None: ...
@@ -53,7 +48,8 @@ class Source(NamedTuple):
     collector: Collects
     evaluator: Evaluates
     warm: bool
-    """Whether the policy has been trained before."""
+    """Whether the policy has been trained before, and is to be scored before it is trained further."""
+    trained_on: tuple[LogMark, ...] = ()
     samples: Callable[[], list[Sample] | None] = lambda: None
     """What to show of the evaluations that picked the latest checkpoint's mode."""
 
@@ -62,9 +58,12 @@ def cores_for(asked: int | None) -> int:
     return asked or int(NUMBA_DEFAULT_NUM_THREADS)
 
 
-def from_environment(spec: "TrainSpec", start: Policy | None, resumed: bool) -> Source:
-    algorithm, environment = _algorithm(spec, start), spec.environment
-    assert isinstance(environment, EnvironmentSpec)
+def from_environment(spec: Training, start: Policy | None = None, *, resumed: bool = False) -> Source:
+    if spec.dataset:
+        raise InvalidInput.of("dataset", "a spec only names its dataset; the trainer needs a source of its rows")
+    if not (isinstance(spec, TrainSpec) and isinstance(environment := spec.environment, EnvironmentSpec)):
+        raise InvalidInput.of("environment", "remote simulators need a server to connect to")
+    algorithm = algorithm_for(spec, start)
     hp, task, policy = algorithm.hp, algorithm.task, algorithm.policy
     plan, cores = algorithm.plan(hp, task), cores_for(hp.cores)
 
@@ -77,30 +76,24 @@ def from_environment(spec: "TrainSpec", start: Policy | None, resumed: bool) -> 
 
     evaluator = _evaluator(spec, environment, algorithm)
     collects = ActorPool(policy, plan.actors, collector) if plan.actors else collector(0, policy)
-    return Source(algorithm, collects, evaluator, start is not None)
+    return Source(algorithm, collects, evaluator, start is not None, lineage(start))
 
 
-def from_demonstrations(spec: "TrainSpec", start: Policy | None, rows: Demonstrations | LoggedDecisions) -> Source:
-    algorithm = _algorithm(spec, start)
+def from_demonstrations(spec: TrainSpec, rows: Demonstrations | LoggedDecisions, start: Policy | None = None) -> Source:
+    algorithm, trained_on = algorithm_for(spec, start), lineage(start, *rows.trained_on)
     evaluator: Evaluates
     if isinstance(spec.environment, EnvironmentSpec):
         evaluator = _evaluator(spec, spec.environment, algorithm)
     else:
         rows, evaluator = rows.hold_out(spec.seed)
     size, stream = algorithm.plan(algorithm.hp, algorithm.task).n_steps, new_stream(spec.seed, Purpose.ACTIONS)
-    return Source(algorithm, rows.collector(algorithm.policy, size, stream), evaluator, start is not None)
+    return Source(algorithm, rows.collector(algorithm.policy, size, stream), evaluator, start is not None, trained_on)
 
 
-def from_simulators(spec: "TrainSpec", start: Policy | None, feed: Feed | None) -> Source:
-    if feed is None:
-        raise InvalidInput.of("environment", "remote simulators need a server to connect to")
-    algorithm = _algorithm(spec, start)
-    plan, objective = algorithm.plan(algorithm.hp, algorithm.task), algorithm.hp.maximised
-    collector = RemoteCollector(feed, algorithm.policy, plan, objective.gamma, 2 * spec.n_eval_episodes)
-    return Source(algorithm, collector, RecentEpisodes(collector, objective), start is not None)
-
-
-def _algorithm(spec: "TrainSpec", start: Policy | None) -> Algorithm[Any]:
+def algorithm_for(spec: TrainSpec, start: Policy | None) -> Algorithm[Any]:
+    """`start` is the policy that the spec's `init_from` names."""
+    if spec.init_from and not start:
+        raise InvalidInput.of("init_from", "a spec only names its policy; pass it to the source as `start`")
     kind = ALGORITHMS[spec.algorithm]
     algorithm = kind(kind.Hyperparameters.model_validate(spec.hyperparameters), spec.task, spec.seed)
     if start:
@@ -109,7 +102,13 @@ def _algorithm(spec: "TrainSpec", start: Policy | None) -> Algorithm[Any]:
     return algorithm
 
 
-def _evaluator(spec: "TrainSpec", environment: EnvironmentSpec, algorithm: Algorithm[Any]) -> Evaluator:
+def lineage(start: Policy | None, *logs: LogMark) -> tuple[LogMark, ...]:
+    """The furthest mark in each log that `start` has learnt from, or that is given."""
+    marks = (*(start.info.trained_on if start else ()), *logs)
+    return tuple({mark.id: mark for mark in sorted(marks, key=lambda mark: mark.until)}.values())
+
+
+def _evaluator(spec: TrainSpec, environment: EnvironmentSpec, algorithm: Algorithm[Any]) -> Evaluator:
     hp = algorithm.hp
     copies, cores = algorithm.plan(hp, algorithm.task).n_envs, cores_for(hp.cores)
     settings = hp.maximised, spec.n_eval_episodes, spec.eval_max_steps, copies, cores

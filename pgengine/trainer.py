@@ -2,62 +2,39 @@
 
 import math
 import time
+from typing import ClassVar
 
 import numpy as np
 
 from pgengine import sources
 from pgengine.crew import Crew
-from pgengine.decisions.learning import LoggedDecisions
-from pgengine.demonstrations import Demonstrations
 from pgengine.errors import Diverged
-from pgengine.evaluation import summary
 from pgengine.policy import Policy
-from pgengine.policy_info import latest
-from pgengine.remote.collector import Feed, RemoteCollector
 from pgengine.results import Point
 from pgengine.run import Checkpoint, Run
 from pgengine.seeding import Purpose
-from pgengine.spec import Training, TrainSpec
+from pgengine.spec import Training
 
 
 class Trainer(Run):
     """The same spec gives the same bits on the same type of CPU, however often the run is saved and taken up again.
 
-    `start` is the policy that the spec's `init_from` names, and `demonstrations` the rows of its `dataset`.
-    A remote environment needs a `feed`. Text comes with its `source` built.
+    With no `source`, it starts from nothing in the spec's environment.
     """
 
-    saved = ("best_score", "evaluation_due", "algorithm", "collector")
+    saved: ClassVar[tuple[str, ...]] = ("best_score", "evaluation_due", "algorithm", "collector")
+    scores_greedy: ClassVar[bool] = True
 
-    def __init__(
-        self,
-        spec: Training,
-        state: bytes | None = None,
-        *,
-        start: Policy | None = None,
-        demonstrations: Demonstrations | LoggedDecisions | None = None,
-        feed: Feed | None = None,
-        source: sources.Source | None = None,
-    ) -> None:
-        if source is None:
-            assert isinstance(spec, TrainSpec)
-            if demonstrations:
-                source = sources.from_demonstrations(spec, start, demonstrations)
-            elif spec.task.remote:
-                source, self.reproducible = sources.from_simulators(spec, start, feed), False
-            else:
-                source = sources.from_environment(spec, start, resumed=state is not None)
+    def __init__(self, spec: Training, state: bytes | None = None, source: sources.Source | None = None) -> None:
+        source = source or sources.from_environment(spec, resumed=state is not None)
         self.spec, self.total_steps, self.label, self.best_score = spec, spec.total_steps, spec.algorithm, -math.inf
-        self.algorithm, self.collector, self.evaluator, warm, self._samples = source
-        marks = latest(
-            *(start.info.trained_on if start else ()), *(demonstrations.trained_on if demonstrations else ())
-        )
-        self._lineage = {"trained_on": marks} if marks else {}
+        self.algorithm, self.collector, self.evaluator = source.algorithm, source.collector, source.evaluator
+        self._samples, self._lineage = source.samples, {"trained_on": source.trained_on} if source.trained_on else {}
         self.backend = self.algorithm.policy.weights.backend.name
         if self.backend == "kernels":
             self.crew = Crew(sources.cores_for(self.algorithm.hp.cores))
         # At the start, so that the job's policy is never worse than the one that it started from.
-        self.evaluation_due = warm and self.evaluator.plays
+        self.evaluation_due = source.warm
         if state is not None:
             self._restore(state)
             self.reproducible &= self.collector.restored_exactly
@@ -79,12 +56,9 @@ class Trainer(Run):
         self.evaluator.close()
 
     def _iterate(self, points: list[Point]) -> Checkpoint | None:
-        spec, before = self.spec, self.collector.steps
-        remote = self.collector if isinstance(self.collector, RemoteCollector) else None
         if self.evaluation_due:
-            return self._examine(remote) if remote else self._evaluate(points)
-        if remote and not remote.ready(self.algorithm.mode(before), spec.total_steps):
-            return None
+            return self._evaluate(points)
+        spec, before = self.spec, self.collector.steps
         experience, steps = self.algorithm.collect(self.collector), self.collector.steps
         done = steps >= spec.total_steps
         log = done or steps // spec.log_freq > before // spec.log_freq
@@ -104,32 +78,19 @@ class Trainer(Run):
         self._check()
         policy, seed = self.snapshot(), self.spec.seed
         # All checkpoints play the same episodes, so that luck plays less part in which of them wins.
-        greedy = self.evaluator.evaluate(policy, True, seed, Purpose.SELECTION) if self.evaluator.plays else None
+        greedy = self.evaluator.evaluate(policy, True, seed, Purpose.SELECTION) if self.scores_greedy else None
         sampled = self.evaluator.evaluate(policy, False, seed, Purpose.SELECTION)
         better = greedy if greedy and greedy.score >= sampled.score else sampled
         confirmed = None
         if better.score >= self.best_score:  # a tie goes to the one that has trained longer
             confirmed = self.evaluator.evaluate(policy, better.deterministic, seed, Purpose.CONFIRMATION, self.steps)
-            if self.evaluator.plays or better.episodes:  # else it is only a stand-in until episodes have ended
-                self.best_score = better.score
-                # Not by `confirmed`, which being the reason to stop would inflate.
-                self.reached = self.spec.target_score is not None and better.score >= self.spec.target_score
+            self.best_score = better.score
+            # Not by `confirmed`, which being the reason to stop would inflate.
+            self.reached = self.spec.target_score is not None and better.score >= self.spec.target_score
         policy, self.evaluation_due = policy.frozen(deterministic=better.deterministic), False
-        if isinstance(self.collector, RemoteCollector) and better.episodes:
-            self.collector.best = policy.to_bytes() if confirmed else self.collector.best
-            self.evaluation_due = self.done
         checkpoint = Checkpoint(self.steps, policy, greedy, sampled, confirmed, self._samples())
         points += self._points(_curves(checkpoint) if self.steps else {})
         return checkpoint
-
-    def _examine(self, collector: RemoteCollector) -> Checkpoint | None:
-        """The best checkpoint again, scored by its own episodes. Those of training mix the policies before it."""
-        exam = collector.examine()
-        self.evaluation_due = exam is None
-        if exam is None or not len(exam.episodes):
-            return None
-        result = summary(exam.episodes, self.algorithm.hp.maximised, deterministic=False)
-        return Checkpoint(exam.policy.info.step, exam.policy, None, result, result)
 
     def _check(self) -> None:
         """No policy with NaN in it may be saved or served."""

@@ -1,21 +1,16 @@
-"""Simulators' transitions as ordinary rollouts, and their episodes as the evaluation."""
+"""Simulators' transitions as ordinary rollouts."""
 
 from typing import Protocol
 
 import numpy as np
 
 from pgengine.collector import Plan, Tally
-from pgengine.errors import Diverged
-from pgengine.evaluation import summary
 from pgengine.kernels.distributions import SAMPLE
 from pgengine.kernels.experience import COLUMNS, LENGTH, Rollout
-from pgengine.objective import Objective
 from pgengine.policy import Policy
 from pgengine.progress import tick
 from pgengine.remote import records
 from pgengine.remote.exam import Exam
-from pgengine.results import Evaluation
-from pgengine.seeding import Purpose
 from pgengine.state import State, Stateful
 
 # Steps of each copy that are gathered before learning. Fewer, and advantages would lean on the critic alone.
@@ -148,28 +143,3 @@ class RemoteCollector(Stateful):
         count, data = self._feed.fetch(self.chunks)
         self.chunks += count
         return np.frombuffer(data, self._sorted.dtype)
-
-
-class RecentEpisodes:
-    """Scores the policy in training by the simulators' latest episodes: their time may be too dear to spend on more.
-
-    Every other episode picks the best checkpoint, and the rest stand for it until its exam.
-    """
-
-    plays = False
-
-    def __init__(self, collector: RemoteCollector, objective: Objective) -> None:
-        self._collector, self._objective = collector, objective
-
-    def evaluate(self, policy: Policy, deterministic: bool, seed: int, *purpose: int) -> Evaluation:
-        collector = self._collector
-        episodes = collector.episodes[collector.episodes[:, LENGTH] > 0]
-        if len(episodes) > 1:
-            return summary(episodes[purpose[0] == Purpose.CONFIRMATION :: 2], self._objective, deterministic)
-        score = collector.reward / collector.steps
-        if not np.isfinite(score):
-            raise Diverged("reward")
-        return Evaluation(metric="reward_per_step", score=score, episodes=0, deterministic=deterministic)
-
-    def close(self) -> None:
-        """There is nothing to release."""

@@ -176,8 +176,6 @@ class TextEvaluator:
     With no rewards, the score is the references' log-likelihood per token.
     """
 
-    plays = True
-
     def __init__(self, writer: Writer, selection: Ints, confirmation: Ints, episodes: int) -> None:
         self._writer, self._episodes = writer, episodes
         self._rows = {Purpose.SELECTION: selection[:episodes], Purpose.CONFIRMATION: confirmation[:episodes]}

@@ -87,7 +87,7 @@ def start(
         )
     evaluator = TextEvaluator(writer, held_out[0], held_out[1], spec.n_eval_episodes)
     warm = not isinstance(environment.model, BuiltIn)
-    trainer = _TextTrainer(spec, state, source=Source(algorithm, collector, evaluator, warm, evaluator.samples))
+    trainer = _TextTrainer(spec, state, Source(algorithm, collector, evaluator, warm, samples=evaluator.samples))
     trainer.origin = model.network.model_dump(mode="json")
     trainer.threads = min(cores_for(hp.cores), cores_for(None))
     return trainer

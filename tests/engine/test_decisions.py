@@ -14,6 +14,7 @@ from pgengine.decisions.log import Log
 from pgengine.errors import InvalidInput
 from pgengine.library import make_spec
 from pgengine.policy import Policy
+from pgengine.sources import from_demonstrations
 from pgengine.spaces import Box, MultiDiscrete
 from pgengine.trainer import Trainer
 from tests.engine import logs, reference
@@ -35,7 +36,7 @@ def rng():
 def trainer_on(dataset, state=None, **fields):
     spec = make_spec(None, "offline_pg", dataset=dataset, seed=0, **fields)
     rows = LoggedDecisions.of(dataset, spec.observation_space, spec.action_space)
-    return Trainer(spec, state, demonstrations=rows)
+    return Trainer(spec, state, from_demonstrations(spec, rows))
 
 
 def test_the_propensity_of_several_choices_is_how_often_they_are_drawn_together(rng):

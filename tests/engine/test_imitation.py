@@ -9,6 +9,7 @@ from pgengine.envs.catalogue import describe
 from pgengine.errors import InvalidInput
 from pgengine.query import Query, answer
 from pgengine.resolving import resolve
+from pgengine.sources import from_demonstrations, from_environment
 from pgengine.spaces import from_gymnasium
 from pgengine.spec import parse_request
 from pgengine.trainer import Trainer
@@ -38,14 +39,15 @@ def imitator(state=None, total_steps=200_000, **hyperparameters):
         "hyperparameters": hyperparameters,
     }
     spec = resolve(parse_request(request), (from_gymnasium(OBSERVATIONS), from_gymnasium(MIXED)), 2**33)
-    return Trainer(spec, state, demonstrations=demonstrations())
+    return Trainer(spec, state, from_demonstrations(spec, demonstrations()))
 
 
 def starting_from(policy, environment, algorithm, **hyperparameters):
     request = parse_request(
         {"environment": environment, "algorithm": algorithm, "init_from": "a", "hyperparameters": hyperparameters}
     )
-    return Trainer(resolve(request, describe(request.environment), 2**33, policy.info), start=policy)
+    spec = resolve(request, describe(request.environment), 2**33, policy.info)
+    return Trainer(spec, source=from_environment(spec, policy))
 
 
 def test_mles_update_is_the_gradient_of_the_log_likelihood(where):
@@ -130,3 +132,10 @@ def test_a_linear_start_does_not_make_the_critic_linear():
     assert hp["net_arch"] == {"pi": [], "vf": [64, 64]}
     with pytest.raises(InvalidInput, match="net_arch: a critic that is linear"):
         starting_from(start, "Pendulum-v1", "td3", net_arch="linear")
+
+
+def test_a_trainer_with_no_source_refuses_a_spec_that_names_what_it_was_not_given():
+    warm = starting_from(trained("CartPole-v1", "ppo").snapshot(), "CartPole-v1", "ppo")
+    for field, trainer in (("init_from", warm), ("dataset", imitator())):
+        with pytest.raises(InvalidInput, match=f"^{field}: "):
+            Trainer(trainer.spec)

@@ -14,7 +14,7 @@ from pgengine.kernels.distributions import SAMPLE
 from pgengine.library import make_spec
 from pgengine.remote import records
 from pgengine.remote.exchange import Exchange, Step
-from pgengine.trainer import Trainer
+from pgengine.remote.trainer import RemoteTrainer
 from pgengine.validation import validate
 from pgengine_client.gymnasium_bridge import Copies
 
@@ -29,7 +29,7 @@ class Relay:
         request = {"hyperparameters": hyperparameters, "total_steps": total_steps, "seed": 0}
         self.spec = make_spec(spaces | {"type": "remote"}, algorithm, **request)
         self.chunks, self.simulators, self.sent, self.checkpoints = [], 0, 0, []
-        self.trainer = Trainer(self.spec, feed=self)
+        self.trainer = RemoteTrainer(self.spec, feed=self)
         self.learn()
 
     def offer(self, policy, mode, limit):
@@ -157,7 +157,7 @@ def test_a_resumed_learner_takes_each_step_once():
         relay.learn()
         if step == 43:
             saved = relay.trainer.state()
-    relay.trainer = Trainer(relay.spec, saved, feed=relay)
+    relay.trainer = RemoteTrainer(relay.spec, saved, feed=relay)
     relay.learn()
     assert (relay.trainer.steps, relay.trainer.collector.reward) == (96, sum(range(97)))
 
@@ -259,7 +259,7 @@ def test_the_jobs_evaluation_is_of_the_first_episodes_that_its_best_checkpoint_p
         acted = np.array([action is not None for action in answer["actions"]])
         ages = (ages + 1) * acted
         if not examined and relay.policy.info.step:  # it starts again, so that all its episodes start together
-            relay.trainer = Trainer(relay.spec, relay.trainer.state(), feed=relay)
+            relay.trainer = RemoteTrainer(relay.spec, relay.trainer.state(), feed=relay)
             if vanishing:
                 relay.step(observation=[0, 0], reward=2, state=relay.step(observation=[0, 0])["state"])
             answer, examined, ages = relay.step(observations=[[0, 0]] * 30), True, ages * 0
