@@ -21,7 +21,7 @@ for _name, _limit in {
     "FiniteMDP": None,
 }.items():
     _id = f"pgengine/{_name}-v0"
-    gymnasium.register(_id, "pgengine.envs.textbook:TextbookEnv", max_episode_steps=_limit, kwargs={"name": _id})
+    gymnasium.register(_id, "pgengine.envs.textbook_env:TextbookEnv", max_episode_steps=_limit, kwargs={"name": _id})
 
 
 def __getattr__(name: str) -> Any:

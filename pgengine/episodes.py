@@ -11,10 +11,10 @@ import numpy as np
 from pydantic import StrictBool
 
 from pgengine.envs.catalogue import EnvironmentSpec, make_env
+from pgengine.envs.gymnasium_spaces import from_gymnasium
 from pgengine.errors import InvalidInput
 from pgengine.layout import require_fit
 from pgengine.policy import Policy
-from pgengine.spaces import from_gymnasium
 from pgengine.task import Task
 from pgengine.validation import Model, Seed, whole
 

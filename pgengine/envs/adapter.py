@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from pgengine.envs.gymnasium_spaces import from_gymnasium
 from pgengine.envs.vector import VectorEnv
 from pgengine.errors import InvalidInput
 from pgengine.kernels.compile import Flags, Matrix64, Vector64
@@ -14,7 +15,6 @@ from pgengine.kernels.random import below, new_stream
 from pgengine.layout import Layout
 from pgengine.masks import mask_bias
 from pgengine.progress import tick
-from pgengine.spaces import from_gymnasium
 from pgengine.state import State, Stateful, prefixed, section
 
 Make = Callable[[], gymnasium.Env[Any, Any]]

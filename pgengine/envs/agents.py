@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from pgengine.spaces import AgentSpaces
+from pgengine.envs.gymnasium_spaces import AgentSpaces
 
 # The particle environments' actions are discrete unless asked, and deterministic policy gradients need continuous ones.
 _PARTICLE_KWARGS = {"continuous_actions": True, "max_cycles": 25}

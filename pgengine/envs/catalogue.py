@@ -15,6 +15,7 @@ from pgengine.envs import agents, locomotion
 from pgengine.envs.adapter import GymnasiumEnvs
 from pgengine.envs.compiled import CLASSIC, CompiledEnvs, classic
 from pgengine.envs.finite import FiniteMDP, from_toy_text
+from pgengine.envs.gymnasium_spaces import from_gymnasium
 from pgengine.envs.history import WithHistory
 from pgengine.envs.kwargs import allowed_kwargs, check_kwargs
 from pgengine.envs.parallel import ParallelEnvs, is_slow
@@ -23,7 +24,7 @@ from pgengine.envs.vector import VectorEnv
 from pgengine.errors import InvalidInput
 from pgengine.layout import Layout
 from pgengine.masks import mask_bias
-from pgengine.spaces import Space, from_gymnasium
+from pgengine.spaces import Space
 from pgengine.validation import Model, nearest, whole
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}

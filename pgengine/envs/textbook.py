@@ -9,11 +9,10 @@ from gymnasium import spaces
 from pydantic import Field, model_validator
 
 from pgengine.envs import finite
-from pgengine.envs.compiled import CompiledEnvs, Dynamics
+from pgengine.envs.compiled import Dynamics
 from pgengine.envs.finite import Array, FiniteMDP
 from pgengine.errors import InvalidInput
 from pgengine.kernels import environments, textbook
-from pgengine.spaces import from_gymnasium
 from pgengine.validation import Model, real, validate, whole
 
 Number = Annotated[float, real(ge=-1e30, le=1e30)]
@@ -212,23 +211,3 @@ def define(environment_id: str, kwargs: dict[str, Any]) -> Definition:
         return validate(TEXTBOOK[environment_id], kwargs).define()
     except InvalidInput as error:
         raise error.within("environment.kwargs") from None
-
-
-class TextbookEnv(gymnasium.Env[Any, Any]):
-    """One of them for plain Gymnasium, on the same compiled dynamics."""
-
-    def __init__(self, name: str, render_mode: None = None, **kwargs: Any) -> None:
-        dynamics, self.observation_space, self.action_space, _ = define(name, kwargs)
-        self._seen, self._actions = from_gymnasium(self.observation_space), from_gymnasium(self.action_space)
-        self._batch = CompiledEnvs(dynamics, None, 1)
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        super().reset(seed=seed)
-        self._batch.reset(int(self.np_random.integers(2**63)))
-        return self._seen.unflatten(self._batch.observations[0]), {}
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        control = self._actions.parse([action], "action").clip(*self._actions.columns[1:])
-        seen, reward, ends = np.empty_like(self._batch.observations), np.empty(1), np.empty((2, 1), np.bool_)
-        self._batch.step(control, seen, reward, ends[0], ends[1])
-        return self._seen.unflatten(seen[0]), reward.item(), ends[0].item(), False, {}

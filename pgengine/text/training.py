@@ -18,13 +18,15 @@ from pgengine.spaces import Box, Discrete
 from pgengine.task import Task
 from pgengine.text import loading
 from pgengine.text.actor import TextActor
+from pgengine.text.collectors import ReferenceCollector, TextCollector
 from pgengine.text.environment import BuiltIn, Score
-from pgengine.text.experience import ReferenceCollector, TextCollector, TextEvaluator, Writer
+from pgengine.text.evaluation import TextEvaluator
 from pgengine.text.info import LanguageNetwork, Sampling, TextPolicyInfo
 from pgengine.text.model import LanguageModel
 from pgengine.text.policy import TextPolicy
 from pgengine.text.rewards import Rewards
 from pgengine.text.spec import BYTES_PER_TRAINED_WEIGHT, TextSpec, check_models
+from pgengine.text.writer import Writer
 from pgengine.trainer import Trainer
 
 _ROWS_AT_ONCE = 1024

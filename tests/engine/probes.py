@@ -9,8 +9,8 @@ import pytest
 from gymnasium import spaces
 
 from pgengine.algorithms import ALGORITHMS
+from pgengine.envs.gymnasium_spaces import from_gymnasium
 from pgengine.library import make_spec
-from pgengine.spaces import from_gymnasium
 from pgengine.trainer import Trainer
 
 UNIT = spaces.Box(-1, 1, (1,))

@@ -10,6 +10,7 @@ from tritonclient.http import InferInput
 from tritonclient.utils import np_to_triton_dtype
 
 from pgengine.distribution import Distribution
+from pgengine.envs.gymnasium_spaces import AgentSpaces, from_gymnasium
 from pgengine.kernels import random
 from pgengine.layout import Layout, feature_count, images
 from pgengine.networks.architecture import Architecture, Recurrence, Team
@@ -17,7 +18,6 @@ from pgengine.networks.backends import backend_for
 from pgengine.networks.weights import Weights
 from pgengine.policy import Policy
 from pgengine.policy_info import PolicyInfo
-from pgengine.spaces import AgentSpaces, from_gymnasium
 
 CHOICES = [
     gym.Discrete(2, start=10),

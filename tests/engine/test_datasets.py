@@ -15,8 +15,8 @@ from pgengine.datasets.columns import ReadOptions
 from pgengine.datasets.dataset import Dataset
 from pgengine.datasets.recording import Recording, RecordRequest, resolve_recording
 from pgengine.envs.catalogue import describe
+from pgengine.envs.gymnasium_spaces import from_gymnasium
 from pgengine.errors import InvalidInput
-from pgengine.spaces import from_gymnasium
 from pgengine.validation import validate
 from tests.engine.probes import trained
 

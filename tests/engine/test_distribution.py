@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pgengine.distribution import Distribution
+from pgengine.envs.gymnasium_spaces import from_gymnasium
 from pgengine.kernels.distributions import GREEDY, SAMPLE, UNIFORM
 from pgengine.kernels.random import new_stream, permutation
-from pgengine.spaces import from_gymnasium
 from tests.engine import reference
 from tests.engine.reference import assert_close, gradients, leaves
 

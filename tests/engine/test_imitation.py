@@ -6,11 +6,11 @@ from gymnasium import spaces
 
 from pgengine.demonstrations import Demonstrations
 from pgengine.envs.catalogue import describe
+from pgengine.envs.gymnasium_spaces import from_gymnasium
 from pgengine.errors import InvalidInput
 from pgengine.query import Query, answer
 from pgengine.resolving import resolve
 from pgengine.sources import from_demonstrations, from_environment
-from pgengine.spaces import from_gymnasium
 from pgengine.spec import parse_request
 from pgengine.trainer import Trainer
 from tests.engine import reference

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 import pgengine
 from pgengine.algorithms import ALGORITHMS
+from pgengine.envs.gymnasium_spaces import from_gymnasium
 from pgengine.envs.parallel import ParallelEnvs
 from pgengine.errors import InvalidInput
 from pgengine.kernels.distributions import GREEDY, SAMPLE
@@ -17,7 +18,6 @@ from pgengine.library import make_spec
 from pgengine.masks import mask_bias
 from pgengine.policy import Policy
 from pgengine.query import Query, answer
-from pgengine.spaces import from_gymnasium
 from pgengine.trainer import Trainer
 from tests.engine.probes import QUICK, UNIT, Probe, finish, fits, fitting, probe, quick_spec, register, team, trained
 from tests.engine.reference import assert_close, gradients, leaves, network
