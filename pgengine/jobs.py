@@ -111,7 +111,7 @@ def _resolve_training(request: TrainRequest, given: Given) -> TrainSpec | text.T
     logged = request.algorithm == OfflinePG.id
     if dataset:
         if logged:
-            check_log(dataset, *spaces)
+            check_log(dataset, source)
         if not environment and dataset.info.rows < FEWEST_ROWS_TO_HOLD_OUT:
             raise InvalidInput.of("dataset", f"needs {FEWEST_ROWS_TO_HOLD_OUT} rows, or an environment to be scored in")
         try:

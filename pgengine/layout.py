@@ -14,7 +14,7 @@ import numpy as np
 from pgengine.errors import InvalidInput
 from pgengine.kernels.compile import Matrix, Matrix64
 from pgengine.networks.architecture import Image
-from pgengine.spaces import Agents, Box, Dict, Space, Tuple
+from pgengine.spaces import Agents, Box, Space, leaves
 
 
 class HasSpaces(Protocol):
@@ -68,7 +68,7 @@ class Layout(NamedTuple):
         return slice(self.space.width, self.stacked + self.memory)
 
     def within(self, problem: HasSpaces) -> "Layout":
-        """For playing a problem with the `same_spaces`, whose bounds and precision may differ."""
+        """For playing a problem whose spaces differ at most in bounds and precision."""
         return self._replace(space=problem.observation_space, actions=problem.action_space)
 
     def begin(self, observations: Matrix64) -> Matrix64:
@@ -92,13 +92,15 @@ def same_layout(ours: Space, theirs: Space) -> bool:
     return bool(layout(ours.model_dump()) == layout(theirs.model_dump()))
 
 
-def same_spaces(ours: HasSpaces, theirs: HasSpaces) -> bool:
-    names = "observation_space", "action_space"
-    return all(same_layout(getattr(ours, name), getattr(theirs, name)) for name in names)
+def other_space(ours: HasSpaces, theirs: HasSpaces) -> str | None:
+    """Which of their two spaces does not have the `same_layout`, in words, if either."""
+    if not same_layout(ours.observation_space, theirs.observation_space):
+        return "observation space"
+    return None if same_layout(ours.action_space, theirs.action_space) else "action space"
 
 
 def require_fit(policy: HasSpaces, environment: HasSpaces, name: str) -> None:
-    if not same_spaces(policy, environment):
+    if other_space(policy, environment):
         raise InvalidInput.of("environment", f"{name} has other spaces than the policy")
 
 
@@ -108,20 +110,12 @@ def feature_count(space: Space) -> int:
 
 def images(space: Space) -> Iterator[tuple[Box, int, Image]]:
     """The parts of a space that are images, each with its first column and its place among the features."""
-    column = feature = 0
-    for leaf in _leaves(space):
+    feature = 0
+    for _, leaf, columns in leaves(space):
         if isinstance(leaf, Box) and _is_image(leaf):
             first, second, third = (*leaf.shape, 1)[:3]
-            yield leaf, column, Image(start=feature, shape=(first, second, third))
-        column, feature = column + leaf.width, feature + feature_count(leaf)
-
-
-def _leaves(space: Space) -> Iterator[Space]:
-    if isinstance(space, Tuple | Dict):
-        for part in space.spaces:
-            yield from _leaves(part)
-    else:
-        yield space
+            yield leaf, columns.start, Image(start=feature, shape=(first, second, third))
+        feature += feature_count(leaf)
 
 
 def _is_image(box: Box) -> bool:

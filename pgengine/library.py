@@ -101,11 +101,7 @@ def export_onnx(policy: AnyPolicy, path: File, **options: Any) -> None:
     """Writes the policy as an ONNX graph. The options are `deterministic` and `action_mask`."""
     from pgengine.export.onnx_policy import to_onnx
 
-    source = policy.policy if isinstance(policy, Result) else policy
-    source = load(source) if isinstance(source, str | os.PathLike) else source
-    if isinstance(source, TextPolicy):
-        raise InvalidInput.of("policy", "is a language model; use its save_pretrained")
-    Path(path).write_bytes(to_onnx(source, **options))
+    Path(path).write_bytes(to_onnx(_policy(policy), **options))
 
 
 def read_dataset(path: File, **options: Any) -> Dataset | Prompts:
@@ -119,6 +115,12 @@ def write_dataset(dataset: Dataset | Prompts, path: File) -> None:
         file.writelines(writing.write(dataset, "csv" if Path(path).suffix.lower() == ".csv" else "jsonl"))
 
 
+def _policy(given: AnyPolicy | None) -> Any:
+    if isinstance(given, Result):
+        return given.policy
+    return given if isinstance(given, Policy | TextPolicy | None) else load(given)
+
+
 def _prepare(fields: dict[str, Any]) -> tuple[Any, Any, Any]:
     kind = jobs.KINDS[fields["kind"]]
     source, rows = fields.get(kind.policy_field), fields.get("dataset")
@@ -126,8 +128,7 @@ def _prepare(fields: dict[str, Any]) -> tuple[Any, Any, Any]:
     names = {name: "given" for name in (kind.policy_field, "dataset") if fields.get(name) is not None}
     trained_in = source.spec.environment if isinstance(source, Result) else None
     request = jobs.with_environment(kind.parse(fields | names), lambda: trained_in)
-    source = source.policy if isinstance(source, Result) else source
-    policy = source if isinstance(source, Policy | TextPolicy | None) else load(source)
+    policy = _policy(source)
     dataset = rows if isinstance(rows, Dataset | Prompts | None) else read_dataset(rows)
     environment = describe(request.environment) if isinstance(request.environment, EnvironmentSpec) else None
     memory = psutil.virtual_memory().total

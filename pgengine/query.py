@@ -1,7 +1,7 @@
 """Action queries in JSON. Every way of serving a policy goes through `answer`, so all give the same answers."""
 
 import base64
-from typing import Annotated, Any, NotRequired, TypeVar
+from typing import Annotated, Any, NotRequired, Protocol, TypeVar
 
 import numpy as np
 from pydantic import Discriminator, Field, StrictBool, Tag
@@ -22,6 +22,16 @@ _OneOrEach = Annotated[
     Annotated[_Text, Tag("<one>")] | Annotated[list[_Text | None], Tag("<each>")],
     Discriminator(lambda value: "<each>" if isinstance(value, list | tuple) else "<one>"),
 ]
+
+
+class Observed(Protocol):
+    """A query, or a simulator's step."""
+
+    @property
+    def observation(self) -> Any: ...
+
+    @property
+    def observations(self) -> list[Any] | None: ...
 
 
 class Query(Model):
@@ -91,7 +101,7 @@ def answer(policy: Policy, query: Query) -> Answer:
     return reply
 
 
-def batch_size(query: Query) -> int | None:
+def batch_size(query: Observed) -> int | None:
     """None for one observation."""
     if (query.observations is None) == (query.observation is None):
         raise InvalidInput.of("observation", "give either observation or observations")
@@ -117,7 +127,7 @@ def state_list(query: Query) -> list[str | None]:
     return [given] if isinstance(given, str) else given
 
 
-def observation_rows(space: Space, query: Query, values_per_row: int) -> Matrix64:
+def observation_rows(space: Space, query: Observed, values_per_row: int) -> Matrix64:
     if query.observations is None:
         return space.parse([query.observation], "observation")
     most = max(1, MAX_BATCH_VALUES // values_per_row)

@@ -5,7 +5,7 @@ A row has one column per scalar of a Box and one per discrete choice, which hold
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -247,7 +247,7 @@ class _Product(_Space):
         return np.hstack([space.flatten(part) for space, part in zip(self.spaces, parts, strict=True)])
 
     def unflatten(self, row: Rows) -> Any:
-        return self._join([space.unflatten(part) for space, part in self._sections(row)])
+        return self._join([space.unflatten(part) for space, part in self.sections(row)])
 
     def parse(self, values: list[Any], field: str) -> Rows:
         parts = zip(*(self._split(value, field) for value in values), strict=True)
@@ -255,10 +255,11 @@ class _Product(_Space):
         return np.hstack([space.parse(list(part), f"{field}.{name}") for name, space, part in named])
 
     def dump(self, rows: Rows) -> list[Any]:
-        parts = (space.dump(part) for space, part in self._sections(rows))
+        parts = (space.dump(part) for space, part in self.sections(rows))
         return [self._join(list(value)) for value in zip(*parts, strict=True)]
 
-    def _sections(self, rows: Rows) -> list[tuple["Space", Rows]]:
+    def sections(self, rows: Rows) -> list[tuple["Space", Rows]]:
+        """Each of its spaces, with that one's columns of these rows."""
         edges = np.cumsum([space.width for space in self.spaces[:-1]], dtype=int)
         return list(zip(self.spaces, np.split(rows, edges, axis=-1), strict=True))
 
@@ -329,3 +330,20 @@ Space = Annotated[Box | Discrete | MultiDiscrete | MultiBinary | Tuple | Dict | 
 Tuple.model_rebuild()
 Dict.model_rebuild()
 Agents.model_rebuild()
+
+
+class Leaf(NamedTuple):
+    keys: tuple[str, ...]
+    """Those of the objects that it is inside."""
+    space: Space
+    columns: slice
+
+
+def leaves(space: Space, keys: tuple[str, ...] = (), first: int = 0) -> Iterator[Leaf]:
+    """Its arrays and single choices, in the order of their columns."""
+    if not isinstance(space, Dict | Tuple):
+        yield Leaf(keys, space, slice(first, first + space.width))
+        return
+    for index, part in enumerate(space.spaces):
+        yield from leaves(part, (*keys, space.keys[index]) if isinstance(space, Dict) else keys, first)
+        first += part.width

@@ -6,7 +6,7 @@ import numpy as np
 
 from pgengine.algorithms.hyperparameters import Hyperparameters
 from pgengine.errors import InvalidInput
-from pgengine.layout import same_layout
+from pgengine.layout import other_space
 from pgengine.networks.architecture import Architecture, Team, parts
 from pgengine.policy import Policy
 from pgengine.policy_info import PolicyInfo
@@ -28,9 +28,8 @@ def inherited(start: PolicyInfo, usual: Hyperparameters) -> dict[str, Any]:
 
 
 def check(start: PolicyInfo, hp: Hyperparameters, actor: Architecture | Team, task: Task) -> None:
-    for name in ("observation_space", "action_space"):
-        if not same_layout(getattr(start, name), getattr(task, name)):
-            raise InvalidInput.of("init_from", f"that policy has another {name.replace('_', ' ')} than this job")
+    if space := other_space(start, task):
+        raise InvalidInput.of("init_from", f"that policy has another {space} than this job")
     ours, theirs = parts(actor)[0], parts(start.network)[0]
     agree = {
         "net_arch": (ours.hidden, ours.bias) == (theirs.hidden, theirs.bias),

@@ -56,12 +56,6 @@ def solve(mdp: FiniteMDP, policy: Array, gamma: float, horizon: int | None) -> S
     )
 
 
-def average_reward(mdp: FiniteMDP, policy: Array) -> float:
-    """The long-run reward per step, with a new episode after each that ends."""
-    solution = solve(mdp, policy, 1.0, None)
-    return solution.value / float(solution.visits.sum())
-
-
 def optimum(mdp: FiniteMDP, gamma: float) -> Array:
     """The best policy that sees only the current observation, for episodes with no time limit.
 

@@ -11,7 +11,7 @@ from pgengine.datasets import layout
 from pgengine.demonstrations import Demonstrations
 from pgengine.errors import InvalidInput
 from pgengine.policy_info import LogMark
-from pgengine.spaces import Box, Rows, Space
+from pgengine.spaces import Box, Rows, Space, leaves
 from pgengine.state import prefixed, section
 from pgengine.validation import Model
 
@@ -83,7 +83,7 @@ class Dataset:
             raise InvalidInput.of("", f"line {self.lines[0]}: the {role} {error}") from None
         values, (choices, low, high) = given.take(order, axis=1), space.columns
         low, high = low + layout.starts(space), high + layout.starts(space)
-        for _, leaf, columns in layout.leaves(space):
+        for _, leaf, columns in leaves(space):
             if isinstance(leaf, Box):  # rounded as the environment would have
                 with np.errstate(over="ignore"):
                     part = values[:, columns]

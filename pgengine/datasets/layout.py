@@ -1,34 +1,17 @@
 """Spaces for a table of plain values: guessing them, and lining a table's columns up with one."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
-from pgengine.spaces import Box, Dict, Discrete, MultiDiscrete, Rows, Space, Tuple
+from pgengine.spaces import Box, Dict, Discrete, MultiDiscrete, Rows, Space, Tuple, leaves
 
 Guess = Literal["discrete", "continuous"]
 # Whole numbers that spread wider are more likely measurements than choices.
 _MOST_GUESSED_CHOICES = 1000
 _MOST_CHOICES = 2**24
 _DEEPEST = 16
-
-
-class Leaf(NamedTuple):
-    keys: tuple[str, ...]
-    """Those of the objects that it is inside."""
-    space: Space
-    columns: slice
-
-
-def leaves(space: Space, keys: tuple[str, ...] = (), first: int = 0) -> Iterator[Leaf]:
-    if not isinstance(space, Dict | Tuple):
-        yield Leaf(keys, space, slice(first, first + space.width))
-        return
-    for index, part in enumerate(space.spaces):
-        yield from leaves(part, (*keys, space.keys[index]) if isinstance(space, Dict) else keys, first)
-        first += part.width
 
 
 def starts(space: Space) -> Rows:
@@ -67,8 +50,7 @@ def infer(nesting: Space, values: Rows, guess: Guess | None, *, actions: bool) -
 
     def refine(space: Space, values: Rows, top: bool) -> Space:
         if isinstance(space, Dict | Tuple):
-            sections = np.split(values, np.cumsum([part.width for part in space.spaces[:-1]], dtype=int), axis=1)
-            parts = tuple(refine(part, section, False) for part, section in zip(space.spaces, sections, strict=True))
+            parts = tuple(refine(part, section, False) for part, section in space.sections(values))
             return Dict(keys=space.keys, spaces=parts) if isinstance(space, Dict) else Tuple(spaces=parts)
         assert isinstance(space, Box)
         shape = () if top and space.width == 1 else space.shape

@@ -1,10 +1,7 @@
 """Prompts for a language model, with or without a reference text for each."""
 
-import csv
 import hashlib
-import io
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -13,7 +10,7 @@ import orjson
 from numpy.typing import NDArray
 
 from pgengine import archive
-from pgengine.datasets.columns import ROWS_AT_ONCE, Table, refusal
+from pgengine.datasets.columns import Table, refusal
 from pgengine.errors import InvalidInput
 from pgengine.validation import Model
 
@@ -55,20 +52,6 @@ class Prompts:
         held = min(max(2, round(held_out * len(distinct))), len(distinct) - 1)
         kept, ranks = ranks[rows] < held, ranks[rows]
         return rows[~kept], rows[kept & (ranks % 2 == 0)], rows[kept & (ranks % 2 == 1)]
-
-    def write(self, format: str) -> Iterator[bytes]:
-        """JSON Lines is exact. In CSV, a text that a spreadsheet would run as a formula gets a ' before it."""
-        names = ["prompt", "reference"] if self.references else ["prompt"]
-        for start in range(0, len(self.prompts), ROWS_AT_ONCE):
-            columns = (each[start : start + ROWS_AT_ONCE] for each in (self.prompts, self.references) if each)
-            rows = zip(*columns, strict=True)
-            if format == "jsonl":
-                yield b"".join(orjson.dumps(dict(zip(names, row, strict=True))) + b"\n" for row in rows)
-            else:
-                text = io.StringIO()
-                cells = [*([] if start else [names]), *(map(_inert, row) for row in rows)]
-                csv.writer(text, quoting=csv.QUOTE_ALL).writerows(cells)
-                yield text.getvalue().encode()
 
     def to_bytes(self) -> bytes:
         texts = np.frombuffer(orjson.dumps([self.prompts, self.references]), np.uint8)
@@ -117,7 +100,3 @@ def _text(cell: Any, name: str, line: int) -> str:
     if len(text) > _MOST_CHARACTERS:
         raise refusal(line, f"{name} has more than {_MOST_CHARACTERS:,} characters")
     return text
-
-
-def _inert(text: str) -> str:
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -12,7 +12,7 @@ from pgengine.decisions.log import Log, unseen
 from pgengine.decisions.reward_model import RewardModel
 from pgengine.decisions.rule import unloggable
 from pgengine.errors import InvalidInput
-from pgengine.layout import Layout, same_layout
+from pgengine.layout import Layout, other_space
 from pgengine.policy import Policy
 from pgengine.policy_info import PolicyInfo
 from pgengine.request import Request, check_memory
@@ -55,9 +55,8 @@ class EstimateSpec(Model):
 def resolve_estimate(request: EstimateRequest, policy: PolicyInfo, dataset: Dataset, max_bytes: int) -> EstimateSpec:
     info = dataset.info
     info.require_log()
-    for name in ("observation_space", "action_space"):
-        if not same_layout(getattr(policy, name), getattr(info, name)):
-            raise InvalidInput.of("policy", f"has another {name.replace('_', ' ')} than the dataset")
+    if space := other_space(policy, info):
+        raise InvalidInput.of("policy", f"has another {space} than the dataset")
     if reason := unloggable(info.action_space, policy):
         raise InvalidInput.of("policy", reason)
     if not unseen(dataset, policy.trained_on).any():

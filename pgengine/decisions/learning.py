@@ -12,7 +12,7 @@ from pgengine.demonstrations import DemonstrationCollector, Demonstrations, Held
 from pgengine.errors import InvalidInput
 from pgengine.kernels.compile import Stream
 from pgengine.kernels.distributions import MASKED
-from pgengine.layout import same_layout
+from pgengine.layout import HasSpaces, other_space
 from pgengine.policy import Policy
 from pgengine.policy_info import LogMark
 from pgengine.results import Evaluation, Metric
@@ -22,11 +22,10 @@ from pgengine.spaces import Space
 _PARTS = 10
 
 
-def check_log(dataset: Dataset, observation_space: Space, action_space: Space) -> None:
-    info = dataset.info
-    info.require_log()
-    if not (same_layout(info.observation_space, observation_space) and same_layout(info.action_space, action_space)):
-        raise InvalidInput.of("dataset", "was logged with other spaces than this job has")
+def check_log(dataset: Dataset, job: HasSpaces) -> None:
+    dataset.info.require_log()
+    if space := other_space(dataset.info, job):
+        raise InvalidInput.of("dataset", f"was logged with another {space} than this job has")
     if (episodes := int(dataset.extras["episode"][-1]) + 1) < _PARTS:
         raise InvalidInput.of("dataset", f"needs {_PARTS} episodes, or decisions outside any, and has {episodes}")
 

@@ -87,7 +87,7 @@ def describe(spec: EnvironmentSpec) -> EnvironmentInfo:
     registration = _registration(spec.id)
     try:
         allowed = _checked_kwargs(spec)
-        with _make(spec, spec.max_episode_steps) as env:
+        with make_env(spec) as env:
             observations, actions = from_gymnasium(env.observation_space), from_gymnasium(env.action_space)
             mask = env.reset(seed=0)[1].get("action_mask") if actions.columns.choices.any() else None
         if mask is not None:
@@ -137,22 +137,23 @@ def make_envs(
         )
         envs = CompiledEnvs(dynamics, limit, n_envs)
     elif spec.id in locomotion.ROBOTS and n_envs <= locomotion.MOST_COPIES:
-        _checked_kwargs(spec)
-        envs = locomotion.LocomotionEnvs(_make(spec, limit), spec.kwargs, limit, n_envs)
+        envs = locomotion.LocomotionEnvs(make_env(spec, limit), spec.kwargs, limit, n_envs)
     else:
-        _checked_kwargs(spec)
         plain, processes = layout._replace(frames=1, memory=0), min(cores, n_envs)
-        shard = partial(GymnasiumEnvs, lambda: _make(spec, limit), layout=plain)
+        shard = partial(GymnasiumEnvs, lambda: make_env(spec, limit), layout=plain)
         apart = (processes > 1 or overlap) and is_slow(shard, plain, n_envs // processes)
         envs = ParallelEnvs(shard, n_envs, plain.width, processes) if apart else shard(range(n_envs))
     return WithHistory(envs, layout) if layout.frames > 1 or layout.memory else envs
 
 
-def make_env(spec: EnvironmentSpec, *, render: bool = False) -> gymnasium.Env[Any, Any]:
-    """One environment as Gymnasium makes it, with no kernels."""
+def make_env(spec: EnvironmentSpec, limit: int | None = None, *, render: bool = False) -> gymnasium.Env[Any, Any]:
+    """One environment as Gymnasium makes it, with no kernels. `limit` replaces its time limit."""
     _checked_kwargs(spec)
-    kwargs = spec.kwargs | ({"render_mode": "rgb_array"} if render else {})
-    return _make(spec.model_copy(update={"kwargs": kwargs}), spec.max_episode_steps)
+    registration, kwargs = _registration(spec.id), spec.kwargs | ({"render_mode": "rgb_array"} if render else {})
+    if "mujoco" in str(registration.entry_point) or "mujoco" in sys.modules:  # it is slow to import, and optional
+        with suppress(ImportError):  # or its warnings go to a MUJOCO_LOG.TXT in the user's folder
+            importlib.import_module("mujoco").set_mju_user_warning(lambda text: print(text, file=sys.stderr))
+    return gymnasium.make(registration, limit or spec.max_episode_steps, disable_env_checker=True, **kwargs)
 
 
 def finite_mdp(spec: EnvironmentSpec) -> FiniteMDP | None:
@@ -161,8 +162,7 @@ def finite_mdp(spec: EnvironmentSpec) -> FiniteMDP | None:
         return define(spec.id, spec.kwargs).mdp
     if not str(_registration(spec.id).entry_point).startswith("gymnasium.envs.toy_text"):
         return None
-    _checked_kwargs(spec)
-    with closing(_make(spec, None)) as env:
+    with closing(make_env(spec)) as env:
         # A fickle passenger's change of mind is not in Taxi's table.
         tabulated = 0 < len(getattr(env.unwrapped, "P", ())) <= _MOST_STATES and not spec.kwargs.get("fickle_passenger")
         return from_toy_text(env.unwrapped) if tabulated else None
@@ -190,11 +190,3 @@ def _placeholder(registration: EnvSpec) -> bool:
     if callable(registration.entry_point):
         return getattr(registration.entry_point, "__module__", None) == "gymnasium.envs"
     return str(registration.entry_point).startswith(("gymnasium.envs.phys2d", "gymnasium.envs.tabular"))
-
-
-def _make(spec: EnvironmentSpec, limit: int | None) -> gymnasium.Env[Any, Any]:
-    registration = _registration(spec.id)
-    if "mujoco" in str(registration.entry_point) or "mujoco" in sys.modules:  # it is slow to import, and optional
-        with suppress(ImportError):  # or its warnings go to a MUJOCO_LOG.TXT in the user's folder
-            importlib.import_module("mujoco").set_mju_user_warning(lambda text: print(text, file=sys.stderr))
-    return gymnasium.make(registration, max_episode_steps=limit, disable_env_checker=True, **spec.kwargs)

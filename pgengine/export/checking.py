@@ -11,6 +11,7 @@ from pgengine.errors import InvalidFile
 from pgengine.networks.architecture import Team, parts
 from pgengine.policy_info import PolicyInfo, check_consistent
 from pgengine.state import State
+from pgengine.text import info as text_info
 from pgengine.validation import validate
 
 MAX_HEADER_BYTES = 2**20
@@ -44,7 +45,7 @@ def _map(path: Path) -> tuple[bytes, State]:
         if MAX_HEADER_BYTES < length < path.stat().st_size:
             raise InvalidFile(f"the file's header is larger than the limit of {MAX_HEADER_BYTES} bytes")
         start += file.read(min(length, MAX_HEADER_BYTES))
-    if archive.peek(start).get("kind") == "language model":
+    if archive.peek(start).get("kind") == text_info.KIND:
         raise InvalidFile("a language model cannot be uploaded: the operator lists its folder in PGENGINE_TEXT_MODELS")
     try:
         with safetensors.safe_open(path, "numpy") as opened:  # which checks every shape and offset

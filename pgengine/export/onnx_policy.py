@@ -28,7 +28,9 @@ def to_onnx(policy: Policy, *, deterministic: bool | None = None, action_mask: b
     `action_mask` adds that input for a policy that was trained without masks.
     """
     if not isinstance(policy, Policy):
-        raise InvalidInput.of("policy", "a language model has no ONNX form here: download it as a Hugging Face model")
+        raise InvalidInput.of(
+            "policy", "is a language model, so has no ONNX form here: take it as a Hugging Face model"
+        )
     info, layout, signature, g = policy.info, policy.layout, Signature(policy.info), Graph()
     deterministic = info.deterministic if deterministic is None else deterministic
     if action_mask and not signature.mask:

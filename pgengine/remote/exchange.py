@@ -14,7 +14,7 @@ from pgengine.kernels.random import new_stream
 from pgengine.layout import Layout
 from pgengine.masks import mask_bias
 from pgengine.policy import Policy
-from pgengine.query import MAX_BATCH_VALUES
+from pgengine.query import batch_size, observation_rows
 from pgengine.remote import records
 from pgengine.spaces import Box, MultiBinary
 from pgengine.validation import Model
@@ -48,14 +48,9 @@ class Exchange:
     """`number` counts a simulator's steps, so a retried one has the same. `simulator` is None until it is given one."""
 
     def __init__(self, step: Step, layout: Layout, gamma: float, secret: str) -> None:
-        self._layout, self._secret, self.batch = layout, secret.encode(), step.observations is not None
-        if self.batch == (step.observation is not None):
-            raise InvalidInput.of("observation", "give either observation or observations")
-        given = step.observations or [step.observation]
-        self.copies = len(given)
-        if self.copies * layout.features > MAX_BATCH_VALUES:
-            raise InvalidInput.of("observations", f"at most {max(1, MAX_BATCH_VALUES // layout.features)} at once")
-        rows = layout.begin(layout.space.parse(given, "observations" if self.batch else "observation"))
+        self._layout, self._secret, self.batch = layout, secret.encode(), batch_size(step) is not None
+        rows = layout.begin(observation_rows(layout.space, step, layout.features))
+        self.copies = len(rows)
         self.simulator: int | None
         self.simulator, self.number, last = self._open(step.state)
         acting, (rewards, terminated, truncated) = last["acting"], self._outcomes(step, last["acting"])
@@ -138,11 +133,19 @@ class Exchange:
             if step.action_mask is not None:
                 raise InvalidInput.of("action_mask", "this job takes none; submit its environment with has_masks")
             return
-        if step.action_mask is None and not ended.all():
-            raise InvalidInput.of("action_mask", "required: this job's environment has masks")
-        if going_on := np.flatnonzero(~ended).tolist():
-            masks = self._each("action_mask", step.action_mask)
-            rows[going_on, -layout.masks :] = mask_bias(layout.actions, [masks[n] for n in going_on], "action_mask")
+        if ended.all():
+            return
+        given = [None] * self.copies if step.action_mask is None else self._each("action_mask", step.action_mask)
+        going_on = np.flatnonzero(~ended).tolist()
+        for copy in (copy for copy in going_on if given[copy] is None):
+            place = f"action_mask.{copy}" if self.batch and step.action_mask else "action_mask"
+            raise InvalidInput.of(place, "required: this job's environment has masks")
+        try:
+            rows[going_on, -layout.masks :] = mask_bias(layout.actions, [given[n] for n in going_on], "action_mask")
+        except InvalidInput:  # the slow way, to name the copy
+            for copy in going_on if self.batch else ():
+                mask_bias(layout.actions, [given[copy]], f"action_mask.{copy}")
+            raise
 
     def _each(self, name: str, value: Any) -> list[Any]:
         if not self.batch:

@@ -31,6 +31,12 @@ from tests.engine.answers import (
 LAST_CHECKPOINT = {"eval_freq": 10**9}
 
 
+def average_reward(mdp, policy):
+    """The long-run reward per step, with a new episode after each that ends."""
+    solution = exact.solve(mdp, policy, 1.0, None)
+    return solution.value / float(solution.visits.sum())
+
+
 def default_answers(policy):
     """How often each action comes back from queries that do not say whether to sample."""
     actions = answer(policy, Query(observations=[0] * 20_000, seed=0))["actions"]
@@ -67,12 +73,12 @@ def test_the_optima_of_toy_text(name, gamma, horizon, published):
 
 
 def test_the_optima_of_continuing_tasks():
-    assert exact.average_reward(mdp_of(QUEUE), exact.optimum(mdp_of(QUEUE), 1.0)) == pytest.approx(2.747642, abs=5e-7)
+    assert average_reward(mdp_of(QUEUE), exact.optimum(mdp_of(QUEUE), 1.0)) == pytest.approx(2.747642, abs=5e-7)
     home, (stay, tour) = mdp_of(FINITE), (np.tile(row, (10, 1)) for row in np.eye(2))
     assert [exact.solve(home, policy, 0.9, None).value for policy in (stay, tour)] == pytest.approx(
         [10, 15 * 0.9**9 / (1 - 0.9**10)]
     )
-    assert [exact.average_reward(home, policy) for policy in (stay, tour)] == pytest.approx([1, 1.5])
+    assert [average_reward(home, policy) for policy in (stay, tour)] == pytest.approx([1, 1.5])
     assert [exact.optimum(home, gamma)[0].argmax() for gamma in (0.9, 1.0)] == [0, 1]
 
 
@@ -136,7 +142,7 @@ def test_without_averaging_the_policy_cycles():
 @pytest.mark.parametrize("algorithm", ["actor_critic", "a2c", "ppo"])
 def test_the_queue_is_learnt_as_a_continuing_task(algorithm):
     result = pgengine.train(QUEUE, algorithm, seed=0)
-    rate = exact.average_reward(mdp_of(QUEUE), as_served(result.policy))
+    rate = average_reward(mdp_of(QUEUE), as_served(result.policy))
     assert rate >= 2.70
     assert (result.evaluation.metric, result.evaluation.cut_off) == ("reward_per_step", 20)
     for estimate in (result.evaluation.score, result.curves["rollout/reward_per_step"][-1].value):

@@ -187,6 +187,15 @@ def test_masks_and_older_frames_go_with_each_copy():
         relay.step(observation=[0, 0])
 
 
+@pytest.mark.parametrize(("mask", "cause"), [(None, "required"), ([0, 0, 0], "allows no action")])
+def test_a_bad_mask_is_refused_under_the_number_of_its_copy(mask, cause):
+    relay, seen = Relay(COUNTER | {"has_masks": True}), [[0, 0]] * 3
+    state = relay.step(observations=seen, action_mask=[[1, 1, 1]] * 3)["state"]
+    outcome = {"rewards": [0] * 3, "terminated": [True, False, False], "state": state}
+    with pytest.raises(InvalidInput, match=f"action_mask.2: {cause}"):
+        relay.step(observations=seen, action_mask=[None, [1, 0, 0], mask], **outcome)
+
+
 @pytest.mark.parametrize(
     ("change", "field"),
     [
@@ -199,6 +208,7 @@ def test_masks_and_older_frames_go_with_each_copy():
         ({"terminated": True}, "terminated"),
         ({"truncated": [0, 2]}, "truncated"),
         ({"observations": [[0, 0]] * 3}, "observations"),
+        ({"observations": [[0, 0], [0]]}, "observations.1"),
         ({"observation": [0, 0]}, "observation"),
         ({"state": None}, "rewards.0"),
         ({"state": "not base64"}, "state"),
