@@ -1,18 +1,20 @@
 """The Python client of a pgengine server."""
 
 from pgengine_client.client import Client
-from pgengine_client.errors import ApiError, ClientError, JobFailed, Unreachable
-from pgengine_client.experiments import Comparison, Experiment, ExperimentFailed, Summary
+from pgengine_client.errors import ApiError, ClientError, ExperimentFailed, JobFailed, Unreachable
 from pgengine_client.resources import (
     Answer,
     BatchAnswer,
     Checkpoint,
+    Comparison,
     CurvePoint,
     Dataset,
     Evaluation,
     Event,
+    Experiment,
     Job,
     Policy,
+    Summary,
 )
 from pgengine_client.simulators import Simulator
 from pgengine_client.webhooks import Delivery, Webhook

@@ -7,19 +7,14 @@ from pathlib import Path
 from typing import Any, Unpack, cast
 
 from pgengine_client.connection import Connection, path_of, plain
-from pgengine_client.resources import (
-    Dataset,
-    DatasetOptions,
-)
+from pgengine_client.resources import Dataset, DatasetOptions
 
 
 class Datasets(Connection):
     def upload_dataset(self, path: str | os.PathLike[str], **options: Unpack[DatasetOptions]) -> Dataset:
         """Upload a CSV or JSON Lines file."""
         params = {name: _parameter(value) for name, value in options.items() if value is not None}
-        content, headers = Path(path).read_bytes(), {"Content-Type": "application/octet-stream"}
-        response = self._send("POST", "/v1/datasets", content, params=params, headers=headers, retry=False)
-        return cast(Dataset, response.json())
+        return cast(Dataset, self._upload("/v1/datasets", path, params, retry=False))
 
     def datasets(self) -> Iterator[Dataset]:
         """All datasets, newest first."""

@@ -148,7 +148,7 @@ class Deployments(Jobs):
 
     def estimate(self, policy: str, dataset: str, **options: Unpack[EstimateOptions]) -> Job:
         """Estimate what the policy would have earned on a log's dataset. The job has the `result`."""
-        return self._succeed(self.create({"kind": "estimate", "policy": policy, "dataset": dataset, **options}))
+        return self._succeed(self.create({"kind": "estimate", "policy": policy, "dataset": dataset, **options})["id"])
 
     def _change(self, method: str, body: Mapping[str, Any] | None, *path: str) -> Deployment:
         return cast(Deployment, self._send(method, path_of("deployments", *path), body, retry=False).json())

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import httpx
-
-from pgengine_client.resources import Job
+from pgengine_client.resources import Experiment, Job
 
 
 class ClientError(Exception):
@@ -18,17 +16,17 @@ class Unreachable(ClientError):
 class ApiError(ClientError):
     """The server refused. `field` and `suggestion` are those of the first of `errors`."""
 
-    def __init__(self, response: httpx.Response) -> None:
-        # A proxy in between answers in its own format.
-        is_problem = response.headers.get("content-type") == "application/problem+json"
-        problem = response.json() if is_problem else {}
-        self.status = response.status_code
-        self.title: str = problem.get("title", response.reason_phrase)
-        self.detail: str = problem.get("detail", f"the server answered {self.status} {self.title}")
+    def __init__(self, status: int, problem: dict[str, Any]) -> None:
+        super().__init__(status, problem)  # so that it can be pickled, as a process pool does
+        self.status = status
+        self.title: str = problem["title"]
+        self.detail: str = problem["detail"]
         self.field: str | None = problem.get("field")
         self.suggestion: str | None = problem.get("suggestion")
         self.errors: list[dict[str, Any]] = problem.get("errors", [])
-        super().__init__(self.detail)
+
+    def __str__(self) -> str:
+        return self.detail
 
 
 class JobFailed(ClientError):
@@ -41,3 +39,15 @@ class JobFailed(ClientError):
     def __str__(self) -> str:
         error = self.job["error"]
         return f"{self.job['id']} failed: {error['message']}" if error else f"{self.job['id']} was {self.job['status']}"
+
+
+class ExperimentFailed(ClientError):
+    """An experiment ended without succeeding."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self.experiment = experiment
+
+    def __str__(self) -> str:
+        experiment_id, error = self.experiment["id"], self.experiment["error"]
+        return f"{experiment_id} failed: {error}" if error else f"{experiment_id} was {self.experiment['status']}"

@@ -1,13 +1,12 @@
 """Experiments, which run several seeds or a search; and comparisons."""
 
 import math
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, TypedDict, Unpack, cast
+from typing import Any, TypedDict, Unpack, cast
 
 from pgengine_client.connection import Connection, path_of
-from pgengine_client.errors import ClientError
-from pgengine_client.waiting import polls
+from pgengine_client.errors import ExperimentFailed
+from pgengine_client.resources import Comparison, Experiment
 
 
 class ExperimentOptions(TypedDict, total=False):
@@ -15,57 +14,6 @@ class ExperimentOptions(TypedDict, total=False):
     seeds: int
     seed: int | None
     search: Mapping[str, Any] | None
-
-
-class Summary(TypedDict):
-    metric: str
-    runs: int
-    left_out: int
-    scores: list[float]
-    iqm: float
-    mean: float
-    interval: list[float] | None
-    note: str | None
-
-
-class Comparison(TypedDict):
-    a: Summary
-    b: Summary
-    difference: float
-    interval: list[float] | None
-    verdict: Literal["a_better", "b_better", "within_noise", "too_few_runs"]
-    message: str
-
-
-class Experiment(TypedDict):
-    id: str
-    name: str | None
-    status: Literal["running", "succeeded", "failed", "cancelled"]
-    error: str | None
-    environment: str | None
-    algorithm: str
-    job: dict[str, Any]
-    seeds: int
-    seed: int
-    search: dict[str, Any] | None
-    progress: dict[str, int]
-    trials: list[dict[str, Any]] | None
-    winner: dict[str, Any] | None
-    result: Summary | None
-    created_at: str
-    finished_at: str | None
-
-
-class ExperimentFailed(ClientError):
-    """An experiment ended without succeeding."""
-
-    def __init__(self, experiment: Experiment) -> None:
-        super().__init__(experiment)
-        self.experiment = experiment
-
-    def __str__(self) -> str:
-        experiment_id, error = self.experiment["id"], self.experiment["error"]
-        return f"{experiment_id} failed: {error}" if error else f"{experiment_id} was {self.experiment['status']}"
 
 
 class Experiments(Connection):
@@ -78,8 +26,7 @@ class Experiments(Connection):
 
     def create_experiment(self, request: Mapping[str, Any], *, idempotency_key: str | None = None) -> Experiment:
         """Submit a whole request and return at once."""
-        headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
-        return cast(Experiment, self._send("POST", "/v1/experiments", request, headers=headers).json())
+        return cast(Experiment, self._submit("/v1/experiments", request, idempotency_key))
 
     def experiment(self, experiment_id: str, *, wait: float = 0) -> Experiment:
         """As it is now, or once it has ended, if it does within `wait` seconds."""
@@ -91,11 +38,7 @@ class Experiments(Connection):
 
     def wait_for_experiment(self, experiment_id: str, timeout: float = math.inf) -> Experiment:
         """Once it has ended, however it did. Raises TimeoutError after `timeout` seconds."""
-        for seconds in polls(timeout):
-            experiment = self.experiment(experiment_id, wait=seconds)
-            if experiment["status"] != "running":
-                return experiment
-        raise TimeoutError(f"{experiment_id} is still running after {timeout:g} seconds")
+        return cast(Experiment, self._wait(path_of("experiments", experiment_id), timeout))
 
     def cancel_experiment(self, experiment_id: str) -> Experiment:
         return cast(Experiment, self._send("POST", path_of("experiments", experiment_id, "cancel")).json())

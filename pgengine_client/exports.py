@@ -19,8 +19,7 @@ class Exports(Connection):
 
     def upload_policy(self, path: str | os.PathLike[str], *, name: str | None = None) -> Policy:
         """Upload a file that `download` or `Policy.save` wrote. The same file always has the same id."""
-        content, headers = Path(path).read_bytes(), {"Content-Type": "application/octet-stream"}
-        return cast(Policy, self._send("POST", "/v1/policies", content, params={"name": name}, headers=headers).json())
+        return cast(Policy, self._upload("/v1/policies", path, {"name": name}, retry=True))
 
     def policies(self) -> Iterator[Policy]:
         """The policies that no job made, newest first."""

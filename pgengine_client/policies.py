@@ -6,12 +6,7 @@ from pathlib import Path
 from typing import Any, Unpack, cast
 
 from pgengine_client.connection import Connection, path_of
-from pgengine_client.resources import (
-    Answer,
-    BatchAnswer,
-    Policy,
-    QueryOptions,
-)
+from pgengine_client.resources import Answer, BatchAnswer, Policy, QueryOptions
 
 
 class Policies(Connection):

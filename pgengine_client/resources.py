@@ -110,6 +110,45 @@ class Job(TypedDict):
     result: NotRequired[dict[str, Any] | None]
 
 
+class Summary(TypedDict):
+    metric: str
+    runs: int
+    left_out: int
+    scores: list[float]
+    iqm: float
+    mean: float
+    interval: list[float] | None
+    note: str | None
+
+
+class Comparison(TypedDict):
+    a: Summary
+    b: Summary
+    difference: float
+    interval: list[float] | None
+    verdict: Literal["a_better", "b_better", "within_noise", "too_few_runs"]
+    message: str
+
+
+class Experiment(TypedDict):
+    id: str
+    name: str | None
+    status: Literal["running", "succeeded", "failed", "cancelled"]
+    error: str | None
+    environment: str | None
+    algorithm: str
+    job: dict[str, Any]
+    seeds: int
+    seed: int
+    search: dict[str, Any] | None
+    progress: dict[str, int]
+    trials: list[dict[str, Any]] | None
+    winner: dict[str, Any] | None
+    result: Summary | None
+    created_at: str
+    finished_at: str | None
+
+
 class Dataset(TypedDict):
     id: str
     name: str | None

@@ -6,7 +6,7 @@ from typing import Any, TypedDict, Unpack, cast
 
 from pgengine_client import gymnasium_bridge
 from pgengine_client.connection import RETRY_PAUSE, path_of
-from pgengine_client.errors import ApiError, JobFailed
+from pgengine_client.errors import ApiError
 from pgengine_client.jobs import Jobs
 from pgengine_client.resources import Job, JobOptions
 
@@ -32,10 +32,7 @@ class Simulators(Jobs):
         job_id = job_id or self.submit(copies.described(), algorithm, **options)["id"]
         while not (answer := self.step(job_id, step))["done"]:
             step = copies.step(answer["actions"]) | {"state": answer["state"]}
-        job = self.job(job_id)
-        if job["status"] != "succeeded":
-            raise JobFailed(job)
-        return job
+        return self._succeed(job_id)
 
     def step(self, job_id: str, step: Mapping[str, Any]) -> dict[str, Any]:
         """One exchange with a remote job. Waits for as long as its learner is behind, queued or paused."""

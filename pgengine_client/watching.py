@@ -1,16 +1,12 @@
 """Following all jobs, and looking closer at one."""
 
 import os
-import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack, cast
 
-import httpx
-
-from pgengine_client.connection import RETRY_PAUSE, Connection, path_of
-from pgengine_client.streams import parse_events
+from pgengine_client.connection import Connection, path_of
+from pgengine_client.resources import CurvePoint, Event
 
 
 class CurveRange(TypedDict, total=False):
@@ -46,15 +42,22 @@ class Change(NamedTuple):
 class Watching(Connection):
     def changes(self) -> Iterator[Change]:
         """What happens to any job from now on, without end. States may be skipped, but never a job's latest."""
-        last = ""
-        while True:
-            with closing(self._send("GET", "/v1/events", headers={"Last-Event-ID": last}, stream=True)) as response:
-                try:
-                    for event_id, kind, data in parse_events(response.iter_bytes()):
-                        last = event_id or last
-                        yield Change(kind, data)
-                except httpx.TransportError:
-                    time.sleep(RETRY_PAUSE)
+        for _, kind, data in self._stream("/v1/events", ""):
+            yield Change(kind, data)
+
+    def events(self, job_id: str, *, after: int = 0) -> Iterator[Event]:
+        """The job's events after the one with id `after`, live, until the job has ended. None is lost or repeated."""
+        for event_id, kind, data in self._stream(path_of("jobs", job_id, "events"), str(after)):
+            yield Event(int(event_id), kind, data)
+
+    def curves(self, job_id: str, *names: str, **part: Unpack[CurveRange]) -> list[CurvePoint]:
+        """The points of the named curves, or of all, by rising step."""
+        return list(self._pages(path_of("jobs", job_id, "curves"), name=names, **part))
+
+    def curves_csv(self, job_id: str, *names: str, **part: Unpack[CurveRange]) -> str:
+        """The same as CSV."""
+        params = {"name": names, "format": "csv", **part}
+        return self._send("GET", path_of("jobs", job_id, "curves"), params=params).text
 
     def curve_names(self, job_id: str) -> list[dict[str, Any]]:
         """Each curve's `name`, `points`, `last_step` and `last_value`."""

@@ -20,6 +20,7 @@ from pgengine_server.cli import (
     storage,
     text,
     train,
+    watching,
     webhooks,
 )
 
@@ -37,6 +38,7 @@ for module in (
     keys,
     train,
     jobs,
+    watching,
     experiments,
     policies,
     text,

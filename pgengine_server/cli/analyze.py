@@ -4,9 +4,17 @@ from typing import Annotated
 
 import typer
 
-from pgengine_server.cli.options import Detach, JobFile, Name, OtherEnvironment, Seed, parse_assignments, policy_id
+from pgengine_server.cli.options import (
+    AsJson,
+    Detach,
+    JobFile,
+    Name,
+    OtherEnvironment,
+    Seed,
+    parse_assignments,
+    policy_id,
+)
 from pgengine_server.cli.submitting import submit
-from pgengine_server.cli.terminal import AsJson
 
 commands = typer.Typer()
 

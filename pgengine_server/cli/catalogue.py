@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from pgengine_server.cli.terminal import AsJson, connect, fail, print_json, print_table
+from pgengine_server.cli.options import AsJson
+from pgengine_server.cli.terminal import Columns, connect, fail, print_json, print_table
 
 commands = typer.Typer()
 
@@ -20,43 +21,28 @@ def algorithms(
         entries = {entry["id"]: entry for entry in client.algorithms()}
     if algorithm is not None and algorithm not in entries:
         fail(f"unknown algorithm '{algorithm}'; there are {', '.join(entries)}")
-    if as_json:
-        print_json(entries[algorithm] if algorithm else list(entries.values()))
-    elif algorithm:
-        fields = entries[algorithm]["hyperparameters"]["properties"]
-        print_table(
-            ("NAME", "DEFAULT", "MEANING"),
-            (
-                (name, json.dumps(field.get("default")), " ".join(field.get("description", "").split()))
-                for name, field in fields.items()
-            ),
-        )
+    if algorithm is None:
+        columns: Columns = {"ID": "id", "TITLE": "title", "NEEDS DATASET": "needs_dataset"}
+        print_table(entries.values(), columns, as_json)
+    elif as_json:
+        print_json(entries[algorithm])
     else:
-        print_table(
-            ("ID", "TITLE", "LEARNS FROM"),
-            (
-                (name, each["title"], "a dataset" if each["needs_dataset"] else "rewards")
-                for name, each in entries.items()
-            ),
-        )
+        fields = entries[algorithm]["hyperparameters"]["properties"]
+        columns = {
+            "NAME": str,
+            "DEFAULT": lambda name: json.dumps(fields[name].get("default")),
+            "MEANING": lambda name: " ".join(fields[name].get("description", "").split()),
+        }
+        print_table(fields, columns)
 
 
 @commands.command()
 def environments(as_json: AsJson = False) -> None:
     """List the environments and the algorithms that fit each."""
+    columns: Columns = {
+        "ID": "id",
+        "FINITE": "finite",
+        "ALGORITHMS": lambda entry: ", ".join(entry["algorithms"]) or entry["unavailable"],
+    }
     with connect() as client:
-        entries = client.environments()
-    if as_json:
-        print_json(entries)
-    else:
-        print_table(
-            ("ID", "FINITE", "ALGORITHMS"),
-            (
-                (
-                    entry["id"],
-                    "yes" if entry["finite"] else "no",
-                    ", ".join(entry["algorithms"]) or entry["unavailable"],
-                )
-                for entry in entries
-            ),
-        )
+        print_table(client.environments(), columns, as_json)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from pgengine_server.cli.options import (
+    AsJson,
     DatasetId,
     Detach,
     Greedy,
@@ -14,14 +15,15 @@ from pgengine_server.cli.options import (
     OtherEnvironment,
     PolicyId,
     Seed,
+    file_label,
     parse_steps,
 )
 from pgengine_server.cli.submitting import submit
-from pgengine_server.cli.terminal import AsJson, connect, note, print_json, print_table
+from pgengine_server.cli.terminal import connect, note, print_json, print_table
 
 commands = typer.Typer()
-_group = typer.Typer()
-commands.add_typer(_group, name="datasets")
+group = typer.Typer(help="Upload, list, download and delete datasets.", no_args_is_help=True)
+commands.add_typer(group, name="datasets")
 _Columns = Annotated[str | None, typer.Option(metavar="A,B,…", help="The columns that hold it, in order.")]
 _Space = Annotated[str | None, typer.Option(help="discrete, continuous or a space as JSON; by default inferred.")]
 
@@ -44,20 +46,14 @@ def record(
     submit(file, {**given, "total_steps": steps, "deterministic": deterministic}, detach=detach)
 
 
-@_group.callback(invoke_without_command=True)
-def datasets(context: typer.Context, as_json: AsJson = False) -> None:
-    """List datasets, newest first; or upload, show, download or delete one."""
-    if context.invoked_subcommand:
-        return
+@group.command("list")
+def list_datasets(as_json: AsJson = False) -> None:
+    """List datasets, newest first."""
     with connect() as client:
-        found = list(client.datasets())
-    if as_json:
-        print_json(found)
-    else:
-        print_table(("ID", "ROWS", "NAME"), ((each["id"], each["rows"], each["name"]) for each in found))
+        print_table(client.datasets(), {"ID": "id", "ROWS": "rows", "NAME": "name"}, as_json)
 
 
-@_group.command()
+@group.command()
 def upload(
     file: Annotated[Path, typer.Argument(help="CSV or JSON Lines.")],
     name: Annotated[str | None, typer.Option(help="By default the file's.")] = None,
@@ -74,7 +70,7 @@ def upload(
     with connect() as client:
         made = client.upload_dataset(
             file,
-            name=name or file.name.encode(errors="replace").decode()[:200],
+            name=name or file_label(file),
             observation=observation,
             action=action,
             prompt=prompt,
@@ -96,14 +92,14 @@ def upload(
     typer.echo(made["id"])
 
 
-@_group.command()
+@group.command()
 def show(dataset_id: DatasetId) -> None:
     """Show a dataset's spaces and columns, as JSON."""
     with connect() as client:
         print_json(client.dataset(dataset_id))
 
 
-@_group.command()
+@group.command()
 def download(
     dataset_id: DatasetId,
     output: Annotated[
@@ -115,7 +111,7 @@ def download(
         typer.echo(client.download_dataset(dataset_id, output or Path(f"{dataset_id}.csv").name))
 
 
-@_group.command()
+@group.command()
 def delete(dataset_id: DatasetId) -> None:
     """Delete a dataset; jobs that learn from it are not harmed."""
     with connect() as client:

@@ -5,16 +5,26 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pgengine_server.cli.options import DatasetId, Detach, Name, PolicyId, Seed, parse_assignments, policy_id
+from pgengine_server.cli.options import (
+    AsJson,
+    DatasetId,
+    Detach,
+    Limit,
+    Name,
+    PolicyId,
+    Seed,
+    parse_assignments,
+    policy_id,
+)
 from pgengine_server.cli.submitting import submit
-from pgengine_server.cli.terminal import AsJson, connect, note, print_json, print_table
+from pgengine_server.cli.terminal import Columns, connect, headed, note, print_json, print_table
 
 if TYPE_CHECKING:
     from pgengine_client.deployments import Deployment
 
 commands = typer.Typer()
-_group = typer.Typer()
-commands.add_typer(_group, name="deployments")
+group = typer.Typer(help="List deployments, or work with one, its trial or its log.", no_args_is_help=True)
+commands.add_typer(group, name="deployments")
 _Name = Annotated[str, typer.Argument(metavar="NAME", help="The deployment's name.")]
 _Note = Annotated[str | None, typer.Option("--note", help="For the history.")]
 _OtherSpaces = Annotated[bool, typer.Option("--allow-other-spaces", help="Even if today's queries would then fail.")]
@@ -98,39 +108,35 @@ def estimate(
     submit(None, given | {"per": per, "deterministic": deterministic}, detach=detach, as_json=as_json)
 
 
-@_group.callback(invoke_without_command=True)
-def deployments(context: typer.Context, as_json: AsJson = False) -> None:
-    """List deployments, newest first; or work with one, its trial or its log."""
-    if context.invoked_subcommand:
-        return
+@group.command("list")
+def list_deployments(as_json: AsJson = False) -> None:
+    """List deployments, newest first."""
+    columns: Columns = {
+        "NAME": "name",
+        "POLICY": "policy_id",
+        "TRIAL": _trial,
+        "LOGS": lambda each: bool(each["logging"]),
+    }
     with connect() as client:
-        found = list(client.deployments())
-    if as_json:
-        print_json(found)
-    else:
-        rows = ((each["name"], each["policy_id"], _trial(each), "yes" if each["logging"] else "no") for each in found)
-        print_table(("NAME", "POLICY", "TRIAL", "LOGS"), rows)
+        print_table(client.deployments(), columns, as_json)
 
 
-@_group.command()
+@group.command()
 def show(name: _Name) -> None:
     """Show a deployment, as JSON."""
     with connect() as client:
         print_json(client.deployment(name))
 
 
-@_group.command()
-def history(name: _Name) -> None:
+@group.command()
+def history(name: _Name, as_json: AsJson = False) -> None:
     """List a deployment's changes, newest first."""
+    columns = {"VERSION": "version", "TIME": "created_at", "CHANGE": "change", "POLICY": "policy_id"}
     with connect() as client:
-        rows = [
-            (each["version"], each["created_at"], each["change"], each["policy_id"], _trial(each), each["note"])
-            for each in client.deployment_history(name)
-        ]
-    print_table(("VERSION", "TIME", "CHANGE", "POLICY", "TRIAL", "NOTE"), rows)
+        print_table(client.deployment_history(name), {**columns, "TRIAL": _trial, "NOTE": "note"}, as_json)
 
 
-@_group.command()
+@group.command()
 def configure(
     name: _Name, log: _Log = None, logging: _Logging = None, keep_previous: _Kept = None, text: _Note = None
 ) -> None:
@@ -139,7 +145,7 @@ def configure(
         _tell(client.configure_deployment(name, note=text, **_settings(log, logging, keep_previous)))
 
 
-@_group.command()
+@group.command()
 def trial(
     name: _Name,
     policy: PolicyId,
@@ -151,33 +157,37 @@ def trial(
         _tell(client.start_trial(name, policy, share, note=text))
 
 
-@_group.command()
+@group.command()
 def end_trial(name: _Name) -> None:
     """Give all the traffic back to the deployment's policy."""
     with connect() as client:
         _tell(client.end_trial(name))
 
 
-@_group.command()
-def decisions(name: _Name, limit: Annotated[int, typer.Option(min=1, help="How many.")] = 20) -> None:
+@group.command()
+def decisions(name: _Name, limit: Limit = 20) -> None:
     """Show the newest logged decisions, as JSON."""
     with connect() as client:
         print_json(list(itertools.islice(client.decisions(name), limit)))
 
 
-@_group.command()
+@group.command()
 def summary(
-    name: _Name, last: Annotated[int | None, typer.Option(help="How many decisions; by default 100,000.")] = None
+    name: _Name,
+    last: Annotated[int | None, typer.Option(help="How many decisions; by default 100,000.")] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Count the newest decisions and their rewards, by policy."""
     with connect() as client:
         found = client.log_summary(name, last=last)
-    columns = ("policy_id", "decisions", "settled", "rewarded", "late", "mean_reward")
-    rows = ([each[column] for column in columns] for each in (*found["policies"], found | {"policy_id": "all"}))
-    print_table(("POLICY", "DECISIONS", "SETTLED", "REWARDED", "LATE", "MEAN REWARD"), rows)
+    counts = headed("decisions", "settled", "rewarded", "late", "mean_reward")
+    if as_json:
+        print_json(found)
+    else:
+        print_table([*found["policies"], found | {"policy_id": "all"}], {"POLICY": "policy_id", **counts})
 
 
-@_group.command()
+@group.command()
 def dataset(
     name: _Name,
     since: _Time = None,
@@ -191,14 +201,14 @@ def dataset(
     typer.echo(made["id"])
 
 
-@_group.command()
+@group.command()
 def trim(name: _Name, before: Annotated[str, typer.Option(metavar="TIME", help="As 2030-01-31T00:00:00Z.")]) -> None:
     """Delete the settled episodes that began before a time."""
     with connect() as client:
         client.delete_decisions(name, before=before)
 
 
-@_group.command()
+@group.command()
 def delete(
     name: _Name, discard_log: Annotated[bool, typer.Option("--discard-log", help="Needed if it has one.")] = False
 ) -> None:

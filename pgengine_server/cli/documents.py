@@ -23,7 +23,9 @@ class _Constructor(SafeConstructor):
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
-def read_job(path: Path) -> dict[str, Any]:
+def read_job(path: Path | None) -> dict[str, Any]:
+    if path is None:
+        return {}
     with path.open("rb") as file:
         content = file.read(_MAX_BYTES + 1)
     if len(content) > _MAX_BYTES:
@@ -32,6 +34,20 @@ def read_job(path: Path) -> dict[str, Any]:
     if not isinstance(job, dict):
         fail(f"{path}: expected the fields of one job, such as 'environment: CartPole-v1' and 'algorithm: ppo'")
     return job
+
+
+def overridden(fields: Any, given: dict[str, Any]) -> Any:
+    """A file's `fields`, with the options in their place. None and {} were not given; a mapping adds to theirs."""
+    if not isinstance(fields, dict | None):
+        return fields  # for the server to refuse
+    merged = dict(fields or {})
+    for field, value in given.items():
+        before = merged.get(field)
+        if value and isinstance(value, dict) and before is not None:
+            merged[field] = before | value if isinstance(before, dict) else before
+        elif value not in (None, {}):
+            merged[field] = value
+    return merged
 
 
 def parse(source: bytes | str, origin: str) -> Any:

@@ -7,17 +7,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pgengine_server.cli.options import parse_assignments, parse_steps
-from pgengine_server.cli.terminal import AsJson, connect, fail, note, plain, print_json, print_table
+from pgengine_server.cli.options import AsJson, Limit, parse_assignments, parse_steps
+from pgengine_server.cli.terminal import Columns, connect, fail, headed, note, plain, print_json, print_table
 
 if TYPE_CHECKING:
-    from pgengine_client import Client
-    from pgengine_client.experiments import Experiment, Summary
+    from pgengine_client import Client, Experiment, Summary
 
 commands = typer.Typer()
 group = typer.Typer(help="Run several seeds, or search for hyperparameters.", no_args_is_help=True)
 commands.add_typer(group, name="experiments")
 ExperimentId = Annotated[str, typer.Argument(metavar="EXPERIMENT", help="The experiment's id.")]
+_COLUMNS: Columns = {
+    **headed("id", "status", "environment", "algorithm"),
+    "TRIALS": lambda each: "{ended}/{planned}".format_map(each["progress"]),
+    "IQM": lambda each: each["result"] and each["result"]["iqm"],
+    "NAME": "name",
+}
 
 
 @group.command()
@@ -44,20 +49,20 @@ def run(
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the experiment's id and do not wait.")] = False,
 ) -> None:
     """Run an experiment and print its trials and result."""
-    from pgengine_server.cli.documents import read_job
+    from pgengine_server.cli.documents import overridden, read_job
 
     if file is None and algorithm is None:
         fail("name an environment and an algorithm, as in 'pgengine experiments run CartPole-v1 ppo', or give --file")
     job = {"environment": environment, "algorithm": algorithm, "total_steps": steps}
-    given = {
-        "name": name,
-        "seeds": seeds,
-        "seed": seed,
-        "job": job | {"hyperparameters": parse_assignments(hyperparameters)},
-        "search": {"trials": trials, "space": dict(map(_dimension, search or ()))},
-    }
     with connect() as client:
-        experiment_id = client.create_experiment(_overridden(read_job(file) if file else {}, given))["id"]
+        request = read_job(file)
+        parts: dict[str, dict[str, Any]] = {
+            "job": job | {"hyperparameters": parse_assignments(hyperparameters)},
+            "search": {"trials": trials, "space": dict(map(_dimension, search or ()))},
+        }
+        given = {part: overridden(request.get(part), options) for part, options in parts.items()}
+        request = overridden(request, {"name": name, "seeds": seeds, "seed": seed, **given})
+        experiment_id = client.create_experiment(request)["id"]
         if detach:
             typer.echo(experiment_id)
         else:
@@ -65,13 +70,10 @@ def run(
 
 
 @group.command("list")
-def list_experiments(
-    limit: Annotated[int, typer.Option(min=1, max=10**9, help="The most to list.")] = 50, as_json: AsJson = False
-) -> None:
+def list_experiments(limit: Limit = 50, as_json: AsJson = False) -> None:
     """List experiments, newest first."""
     with connect() as client:
-        found = list(islice(client.experiments(), limit))
-    (print_json if as_json else _print_experiments)(found)
+        print_table(islice(client.experiments(), limit), _COLUMNS, as_json)
 
 
 @group.command()
@@ -92,7 +94,7 @@ def watch(experiment_id: ExperimentId) -> None:
 def cancel(experiment_id: ExperimentId) -> None:
     """End an experiment; its finished trials stay."""
     with connect() as client:
-        _print_experiments([client.cancel_experiment(experiment_id)])
+        print_table([client.cancel_experiment(experiment_id)], _COLUMNS)
 
 
 @group.command()
@@ -131,24 +133,11 @@ def _dimension(assignment: str) -> tuple[str, dict[str, Any]]:
     return name, {"type": kind, "low": ends[0], "high": ends[1], "log": text.endswith(":log")}
 
 
-def _overridden(base: Any, given: Any) -> Any:
-    """`base` with what is given in its place, at any depth. What is None or empty was not given."""
-    if not isinstance(given, dict) or not isinstance(base, dict | None):
-        return base if given is None or isinstance(given, dict) else given
-    merged = dict(base or {})
-    for field, value in given.items():
-        if field in ("hyperparameters", "space") and value and isinstance(merged.get(field, {}), dict):
-            merged[field] = merged.get(field, {}) | value  # whose own values are whole, and may be null
-        elif (value := _overridden(merged.get(field), value)) not in (None, {}):
-            merged[field] = value
-    return merged
-
-
 def _follow(client: "Client", experiment_id: str) -> None:
     from rich import progress
     from rich.console import Console
 
-    from pgengine_client.experiments import ExperimentFailed
+    from pgengine_client import ExperimentFailed
 
     experiment = client.experiment(experiment_id)
     note(f"Experiment {experiment_id}, seed {experiment['seed']}.")
@@ -167,34 +156,11 @@ def _follow(client: "Client", experiment_id: str) -> None:
         raise ExperimentFailed(experiment)
 
 
-def _print_experiments(found: list["Experiment"]) -> None:
-    print_table(
-        ("ID", "STATUS", "ENVIRONMENT", "ALGORITHM", "TRIALS", "IQM", "NAME"),
-        (
-            (
-                each["id"],
-                each["status"],
-                each["environment"],
-                each["algorithm"],
-                "{ended}/{planned}".format_map(each["progress"]),
-                each["result"] and each["result"]["iqm"],
-                each["name"],
-            )
-            for each in found
-        ),
-    )
-
-
 def _print_result(experiment: "Experiment") -> None:
     searched = list(experiment["search"]["space"]) if experiment["search"] else []
-    fields = ("number", "phase", "status", "job_id", "steps", "score")
-    print_table(
-        ("TRIAL", "PHASE", "STATUS", "JOB", "STEPS", "SCORE", *searched, "REASON"),
-        (
-            (*(trial[name] for name in fields), *(trial["hyperparameters"][name] for name in searched), trial["reason"])
-            for trial in experiment["trials"] or ()
-        ),
-    )
+    columns = {"TRIAL": "number", **headed("phase", "status"), "JOB": "job_id", **headed("steps", "score")}
+    trials = (trial["hyperparameters"] | trial for trial in experiment["trials"] or ())
+    print_table(trials, columns | {name: name for name in searched} | {"REASON": "reason"})
     if winner := experiment["winner"]:
         typer.echo(plain(f"Trial {winner['trial']} won, with {json.dumps(winner['hyperparameters'])}. On fresh seeds:"))
     if experiment["result"]:

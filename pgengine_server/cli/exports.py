@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from pgengine_server.cli.options import Greedy, PolicyId
-from pgengine_server.cli.terminal import AsJson, connect, fail, note, print_json, print_table
+from pgengine_server.cli.options import AsJson, Greedy, PolicyId, file_label
+from pgengine_server.cli.terminal import connect, fail, headed, note, print_table
 
 commands = typer.Typer()
-_group = typer.Typer()
-commands.add_typer(_group, name="policies")
+group = typer.Typer(help="Upload, list and delete policies that no job made.", no_args_is_help=True)
+commands.add_typer(group, name="policies")
 
 
 @commands.command()
@@ -43,31 +43,24 @@ def export(
     typer.echo(output)
 
 
-@_group.callback(invoke_without_command=True)
-def policies(context: typer.Context, as_json: AsJson = False) -> None:
-    """List uploaded policies, newest first; or upload or delete one."""
-    if context.invoked_subcommand:
-        return
+@group.command("list")
+def list_policies(as_json: AsJson = False) -> None:
+    """List uploaded policies, newest first."""
     with connect() as client:
-        found = list(client.policies())
-    if as_json:
-        print_json(found)
-    else:
-        rows = ((each["id"], each["environment"], each["algorithm"], each["step"], each["name"]) for each in found)
-        print_table(("ID", "ENVIRONMENT", "ALGORITHM", "STEP", "NAME"), rows)
+        print_table(client.policies(), headed("id", "environment", "algorithm", "step", "name"), as_json)
 
 
-@_group.command()
+@group.command()
 def upload(
     file: Annotated[Path, typer.Argument(help="As 'pgengine download' or Policy.save wrote it.")],
     name: Annotated[str | None, typer.Option(help="By default the file's.")] = None,
 ) -> None:
     """Upload a policy's file and print its id."""
     with connect() as client:
-        typer.echo(client.upload_policy(file, name=name or file.name.encode(errors="replace").decode()[:200])["id"])
+        typer.echo(client.upload_policy(file, name=name or file_label(file))["id"])
 
 
-@_group.command()
+@group.command()
 def delete(policy: PolicyId) -> None:
     """Delete an uploaded policy; jobs that started from it are not harmed."""
     with connect() as client:

@@ -1,38 +1,24 @@
 """Looking at jobs and steering them."""
 
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from pgengine_server.cli import watching
-from pgengine_server.cli.options import JobId, parse_steps
-from pgengine_server.cli.terminal import AsJson, connect, print_json, print_table
-
-if TYPE_CHECKING:
-    from pgengine_client import Job
+from pgengine_server.cli.options import AsJson, JobId, Limit, parse_steps
+from pgengine_server.cli.terminal import Columns, connect, print_json, print_table
 
 commands = typer.Typer()
-commands.add_typer(watching.commands)
-
-
-def _print_jobs(*jobs: "Job") -> None:
-    print_table(
-        ("ID", "STATUS", "ENVIRONMENT", "ALGORITHM", "STEPS", "SCORE", "METRIC", "NAME"),
-        (
-            (
-                job["id"],
-                job["status"],
-                job["environment"] and (job["environment"].get("id") or job["environment"]["type"]),
-                job["algorithm"] or job["kind"],
-                f"{job['steps']}/{job['total_steps']}",
-                job["evaluation"] and job["evaluation"]["score"],
-                job["evaluation"] and job["evaluation"]["metric"],
-                job["name"],
-            )
-            for job in jobs
-        ),
-    )
+_COLUMNS: Columns = {
+    "ID": "id",
+    "STATUS": "status",
+    "ENVIRONMENT": lambda job: job["environment"] and (job["environment"].get("id") or job["environment"]["type"]),
+    "ALGORITHM": lambda job: job["algorithm"] or job["kind"],
+    "STEPS": "{steps}/{total_steps}".format_map,
+    "SCORE": lambda job: job["evaluation"] and job["evaluation"]["score"],
+    "METRIC": lambda job: job["evaluation"] and job["evaluation"]["metric"],
+    "NAME": "name",
+}
 
 
 @commands.command()
@@ -42,18 +28,14 @@ def jobs(
     experiment: Annotated[str | None, typer.Option(help="Only the jobs of the experiment with this id.")] = None,
     sort: Annotated[str, typer.Option(help="Such as created, finished, name, score, status or progress.")] = "created",
     ascending: Annotated[bool, typer.Option("--ascending", help="Lowest first.")] = False,
-    limit: Annotated[int, typer.Option(min=1, max=10**9, help="The most jobs to list.")] = 50,
+    limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List jobs, newest first."""
     with connect() as client:
         order = "asc" if ascending else "desc"
         matches = client.jobs(status=status, q=search, experiment_id=experiment, sort=sort, order=order)
-        found = list(islice(matches, limit))
-    if as_json:
-        print_json(found)
-    else:
-        _print_jobs(*found)
+        print_table(islice(matches, limit), _COLUMNS, as_json)
 
 
 @commands.command()
@@ -67,14 +49,14 @@ def job(job_id: JobId) -> None:
 def cancel(job_id: JobId) -> None:
     """End a job; its checkpoints still serve."""
     with connect() as client:
-        _print_jobs(client.cancel(job_id))
+        print_table([client.cancel(job_id)], _COLUMNS)
 
 
 @commands.command()
 def pause(job_id: JobId) -> None:
     """Stop a job so that it can go on later."""
     with connect() as client:
-        _print_jobs(client.pause(job_id))
+        print_table([client.pause(job_id)], _COLUMNS)
 
 
 @commands.command()
@@ -84,7 +66,7 @@ def resume(
 ) -> None:
     """Go on with a paused job, or train a finished one longer."""
     with connect() as client:
-        _print_jobs(client.resume(job_id, total_steps=steps))
+        print_table([client.resume(job_id, total_steps=steps)], _COLUMNS)
 
 
 @commands.command()
@@ -98,11 +80,4 @@ def delete(job_id: JobId) -> None:
 def checkpoints(job_id: JobId, as_json: AsJson = False) -> None:
     """List a job's checkpoints."""
     with connect() as client:
-        found = client.checkpoints(job_id)
-    if as_json:
-        print_json(found)
-    else:
-        print_table(
-            ("ID", "STEP", "SCORE"),
-            ((each["id"], each["step"], each["evaluation"] and each["evaluation"]["score"]) for each in found),
-        )
+        print_table(client.checkpoints(job_id), {"ID": "id", "STEP": "step", "SCORE": _COLUMNS["SCORE"]}, as_json)

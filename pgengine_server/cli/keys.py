@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
-from pgengine_server.cli.processes import DataDir
+from pgengine_server.cli.options import AsJson, DataDir
 from pgengine_server.cli.storage import database
-from pgengine_server.cli.terminal import AsJson, note, print_json, print_table
+from pgengine_server.cli.terminal import note, print_table
 
 commands = typer.Typer()
 group = typer.Typer(help="Make, list and revoke API keys. Run it where the server's database is.", no_args_is_help=True)
@@ -42,11 +42,8 @@ def list_keys(as_json: AsJson = False, data_dir: DataDir = None) -> None:
             | {name: (time := getattr(key, name)) and f"{time:%FT%TZ}" for name in ("created_at", "revoked_at")}
             for key in keys.every(db)
         ]
-    if as_json:
-        print_json(found)
-    else:
-        rows = (list((key | {"scopes": ",".join(key["scopes"])}).values()) for key in found)
-        print_table(("ID", "NAME", "SCOPES", "RATE", "CREATED", "REVOKED"), rows)
+    columns = {"RATE": "rate", "CREATED": "created_at", "REVOKED": "revoked_at"}
+    print_table(found, {"ID": "id", "NAME": "name", "SCOPES": lambda key: ",".join(key["scopes"]), **columns}, as_json)
 
 
 @group.command()

@@ -32,6 +32,14 @@ def parse_assignments(assignments: list[str] | None) -> dict[str, Any]:
     return values
 
 
+def file_label(file: Path) -> str:
+    """The file's name, as one that the server takes."""
+    return file.name.encode(errors="replace").decode()[:200]
+
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+Limit = Annotated[int, typer.Option(min=1, max=10**9, help="The most to list.")]
+DataDir = Annotated[Path | None, typer.Option(help="By default PGENGINE_DATA_DIR, else ./pgengine-data.")]
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
 PolicyId = Annotated[
     str,

@@ -5,10 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pgengine_server.cli.options import (
-    Greedy,
-    PolicyId,
-)
+from pgengine_server.cli.options import Greedy, PolicyId
 from pgengine_server.cli.terminal import connect, print_json
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from pgengine_server.cli.options import DataDir
 from pgengine_server.cli.terminal import fail
 
 if TYPE_CHECKING:
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 Host = Annotated[str, typer.Option(help="The address to listen on; any but loopback needs an API key.")]
-DataDir = Annotated[Path | None, typer.Option(help="By default PGENGINE_DATA_DIR, else ./pgengine-data.")]
 
 
 @contextmanager

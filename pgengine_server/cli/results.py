@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from pgengine_server.cli.terminal import print_table
+from pgengine_server.cli.terminal import headed, print_table
 
 if TYPE_CHECKING:
     from pgengine_client import Evaluation
@@ -18,8 +18,8 @@ def print_estimate(result: dict[str, Any]) -> None:
     if not result["supported"]:
         typer.echo(f"The log cannot support an estimate: {result['reason']}.")
         return
-    rows = ([name, *(result[name][part] for part in ("value", "low", "high"))] for name in _ROWS)
-    print_table(("", "VALUE", "95% LOW", "95% HIGH"), rows)
+    rows = (result[name] | {"name": name} for name in _ROWS)
+    print_table(rows, {"": "name", "VALUE": "value", "95% LOW": "low", "95% HIGH": "high"})
 
 
 def summary(result: "Evaluation") -> str:
@@ -40,13 +40,8 @@ def print_analysis(result: dict[str, Any]) -> None:
     sample = f"from {reference['episodes']} episodes, with a standard error of {reference['standard_error']:.3g}"
     source = "exact" if reference["exact"] else sample
     typer.echo(f"The gradient of {result['parameters']} parameters has norm {reference['norm']:.5g} ({source}).")
-    print_table(
-        ("ESTIMATOR", "VARIANCE", "BIAS", "LARGEST Z", "COSINE", "COSINE OF MEAN"),
-        (
-            [each[name] for name in ("name", "variance", "bias", "largest_z", "cosine", "cosine_of_mean")]
-            for each in result["estimators"]
-        ),
-    )
+    figures = headed("variance", "bias", "largest_z", "cosine", "cosine_of_mean")
+    print_table(result["estimators"], {"ESTIMATOR": "name", **figures})
     if best := result["optimum"]:
         values = f"The policy's value is {best['policy_value']:.5g} and the optimum's {best['value']:.5g}"
         typer.echo(f"{values}; their probabilities are {best['distance']:.3g} apart.")

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from pgengine_server.cli.options import JobId
-from pgengine_server.cli.terminal import AsJson, connect, fail, print_json, print_table
+from pgengine_server.cli.options import AsJson, JobId
+from pgengine_server.cli.terminal import connect, fail, headed, print_table
 
 commands = typer.Typer()
 
@@ -32,8 +32,4 @@ def simulate(
 def simulators(job_id: JobId, as_json: AsJson = False) -> None:
     """List the simulators that have connected to a job."""
     with connect() as client:
-        found = list(client.simulators(job_id))
-    if as_json:
-        return print_json(found)
-    rows = [(each["number"], each["copies"], each["steps"], each["seen_at"]) for each in found]
-    return print_table(("NUMBER", "COPIES", "STEPS", "LAST SEEN"), rows)
+        print_table(client.simulators(job_id), headed("number", "copies", "steps") | {"LAST SEEN": "seen_at"}, as_json)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pgengine_server.cli.processes import DataDir, server_settings
-from pgengine_server.cli.terminal import AsJson, fail, print_json, print_table
+from pgengine_server.cli.options import AsJson, DataDir
+from pgengine_server.cli.processes import server_settings
+from pgengine_server.cli.terminal import fail, headed, print_json, print_table
 
 if TYPE_CHECKING:
     from pgengine_server.store import Database
@@ -73,7 +74,7 @@ def storage(as_json: AsJson = False, data_dir: DataDir = None) -> None:
     from rich.filesize import decimal
 
     sizes["all"] = sum(sizes.values())
-    print_table(("WHAT", "SIZE"), ((what, decimal(size)) for what, size in sizes.items()))
+    print_table(sizes, {"WHAT": str, "SIZE": lambda what: decimal(sizes[what])})
     typer.echo()
-    rows = ((*job[:3], *map(decimal, job[3:])) for job in jobs)
-    print_table(("LARGEST JOBS", "NAME", "STATUS", "STATE", "POLICIES"), rows)
+    shown = (job._asdict() | {"state": decimal(job.state_bytes), "policies": decimal(job.policy_bytes)} for job in jobs)
+    print_table(shown, {"LARGEST JOBS": "id", **headed("name", "status", "state", "policies")})

@@ -21,17 +21,10 @@ _HEADLINES = {
 
 def submit(file: Path | None, given: dict[str, Any], *, detach: bool, as_json: bool = False) -> None:
     """Submit the file's job, with the fields that are given in place of its own."""
-    from pgengine_server.cli.documents import read_job
+    from pgengine_server.cli.documents import overridden, read_job
 
     with connect() as client:
-        request = read_job(file) if file else {}
-        for field, value in given.items():
-            if isinstance(value, dict) and field in request:
-                if isinstance(request[field], dict):  # if not, the server says so
-                    request[field] |= value
-            elif value not in (None, {}):
-                request[field] = value
-        job_id = client.create(request)["id"]
+        job_id = client.create(overridden(read_job(file), given))["id"]
         if detach:
             typer.echo(job_id)
         else:

@@ -2,17 +2,17 @@
 
 import json
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
 if TYPE_CHECKING:
     from pgengine_client import Client
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
-
+Columns = Mapping[str, str | Callable[[Any], object]]
+"""For each heading, an item's field or a function of the item."""
 _BIDIRECTIONAL_CONTROLS = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
 
@@ -40,30 +40,43 @@ def print_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """One line per row, never cut or wrapped, so that ids can be copied and piped."""
+def headed(*fields: str) -> dict[str, str]:
+    """Columns that are named after their fields."""
+    return {field.upper().replace("_", " "): field for field in fields}
+
+
+def print_table(items: Iterable[Any], columns: Columns, as_json: bool = False) -> None:
+    """One line per item, never cut or wrapped, so that ids can be copied and piped."""
     from rich.cells import cell_len, set_cell_size
 
-    lines = [[_cell(value) for value in row] for row in (header, *rows)]
+    if as_json:
+        print_json(list(items))
+        return
+    rows = ([item[cell] if isinstance(cell, str) else cell(item) for cell in columns.values()] for item in items)
+    lines = [[_cell(value) for value in row] for row in (columns, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         typer.echo("  ".join(map(set_cell_size, line, widths)).rstrip())
 
 
 def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     return "-" if value is None else f"{value:.5g}" if isinstance(value, float) else plain(str(value))
 
 
 @contextmanager
 def connect() -> Iterator["Client"]:
     """A client whose errors end the command with one line."""
-    from pgengine_client import Client, ClientError, Unreachable
+    from pgengine_client import ApiError, Client, ClientError, Unreachable
 
     try:
         with Client() as client:
             yield client
     except Unreachable as error:
         fail(f"{error} (start a server with 'pgengine serve', or set PGENGINE_URL)")
+    except ApiError as error:
+        fail(f"{error} (set PGENGINE_API_KEY)" if error.status == 401 else str(error))
     except BrokenPipeError:
         raise  # as after `| head`; Typer exits quietly
     except (ClientError, OSError) as error:

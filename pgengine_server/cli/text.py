@@ -5,10 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pgengine_server.cli.options import (
-    Greedy,
-    PolicyId,
-)
+from pgengine_server.cli.options import Greedy, PolicyId
 from pgengine_server.cli.terminal import connect, plain, print_json
 
 commands = typer.Typer()

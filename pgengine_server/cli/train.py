@@ -4,16 +4,7 @@ from typing import Annotated
 
 import typer
 
-from pgengine_server.cli.options import (
-    Detach,
-    JobFile,
-    JobId,
-    Name,
-    Seed,
-    parse_assignments,
-    parse_steps,
-    policy_id,
-)
+from pgengine_server.cli.options import Detach, JobFile, JobId, Name, Seed, parse_assignments, parse_steps, policy_id
 from pgengine_server.cli.submitting import follow, submit
 from pgengine_server.cli.terminal import connect, fail
 

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
-from pgengine_server.cli.options import Greedy, JobId, PolicyId
-from pgengine_server.cli.terminal import AsJson, connect, fail, note, plain, print_json, print_table
+from pgengine_server.cli.options import AsJson, Greedy, JobId, OtherEnvironment, PolicyId
+from pgengine_server.cli.terminal import connect, fail, headed, note, plain, print_json, print_table
 
 commands = typer.Typer()
 
@@ -28,10 +28,10 @@ def curves(
     """Print a job's curves as CSV."""
     with connect() as client:
         if listing:
-            rows = (list(curve.values()) for curve in client.curve_names(job_id))
-            return print_table(("NAME", "POINTS", "LAST STEP", "LAST VALUE"), rows)
-        text = client.curves_csv(job_id, *names or (), max_points=max_points, min_step=min_step, max_step=max_step)
-        return typer.echo(text, nl=False)
+            print_table(client.curve_names(job_id), headed("name", "points", "last_step", "last_value"))
+        else:
+            text = client.curves_csv(job_id, *names or (), max_points=max_points, min_step=min_step, max_step=max_step)
+            typer.echo(text, nl=False)
 
 
 @commands.command()
@@ -52,17 +52,19 @@ def findings(job_id: JobId, as_json: AsJson = False) -> None:
     with connect() as client:
         found = client.findings(job_id)
     if as_json:
-        return print_json(found)
-    for each in found:
-        typer.echo(f"{each['severity']}: {each['title']}\n  {plain(each['detail'])}\n  {each['advice']}")
-    return None if found else note("nothing stands out")
+        print_json(found)
+    elif not found:
+        note("nothing stands out")
+    else:
+        for each in found:
+            typer.echo(f"{each['severity']}: {each['title']}\n  {plain(each['detail'])}\n  {each['advice']}")
 
 
 @commands.command()
 def play(
     policy: PolicyId,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A .gif, .webp or .png to animate.")] = None,
-    environment: Annotated[str | None, typer.Option(help="By default the one that it was trained in.")] = None,
+    environment: OtherEnvironment = None,
     seed: Annotated[int | None, typer.Option(help="Makes the episode repeatable.")] = None,
     greedy: Greedy = None,
     max_steps: Annotated[int, typer.Option(help="At most 2,000.")] = 500,
@@ -83,8 +85,8 @@ def play(
         if output:
             _animate(episode, output)
         else:
-            rows = ((n, step["action"], step["reward"], step["observation"]) for n, step in enumerate(steps))
-            print_table(("STEP", "ACTION", "REWARD", "OBSERVATION"), rows)
+            rows = (step | {"step": number} for number, step in enumerate(steps))
+            print_table(rows, headed("step", "action", "reward", "observation"))
     note(f"return {episode['total_reward']:g} in {len(steps)} steps ({episode['ended']}); seed {episode['seed']}")
 
 
@@ -104,15 +106,13 @@ def table(policy: PolicyId, as_json: AsJson = False) -> None:
     with connect() as client:
         found = client.policy_table(policy)
     if as_json:
-        return print_json(found)
-    if not found["rows"]:
+        print_json(found)
+    elif not found["rows"]:
         fail(found["no_rows_reason"])
-    rows = (
-        (row["observation"], row["visits"], _shares(row["probabilities"]), _shares(row["optimal"]))
-        for row in found["rows"]
-    )
-    print_table(("OBSERVATION", "VISITS", "PROBABILITIES", "OPTIMAL"), rows)
-    return note(f"{found['metric']}: {found['value']:.5g}; at best {found['optimal_value']:.5g}")
+    else:
+        rows = (row | {name: _shares(row[name]) for name in ("probabilities", "optimal")} for row in found["rows"])
+        print_table(rows, headed("observation", "visits", "probabilities", "optimal"))
+        note(f"{found['metric']}: {found['value']:.5g}; at best {found['optimal_value']:.5g}")
 
 
 def _shares(probabilities: list[float] | None) -> str | None:

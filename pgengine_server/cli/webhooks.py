@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from pgengine_server.cli.terminal import AsJson, connect, note, print_json, print_table
+from pgengine_server.cli.options import AsJson
+from pgengine_server.cli.terminal import Columns, connect, headed, note, print_table
 
 commands = typer.Typer()
 group = typer.Typer(help="Have a URL told when a job ends.", no_args_is_help=True)
@@ -30,13 +31,9 @@ def add(
 @group.command("list")
 def list_webhooks(as_json: AsJson = False) -> None:
     """List webhooks, newest first."""
+    columns: Columns = {"ID": "id", "URL": "url", "EVENTS": lambda each: ",".join(each["events"]), "NAME": "name"}
     with connect() as client:
-        found = client.webhooks()
-    if as_json:
-        print_json(found)
-    else:
-        rows = ((each["id"], each["url"], ",".join(each["events"]), each["name"]) for each in found)
-        print_table(("ID", "URL", "EVENTS", "NAME"), rows)
+        print_table(client.webhooks(), columns, as_json)
 
 
 @group.command()
@@ -49,23 +46,14 @@ def ping(webhook_id: WebhookId) -> None:
 @group.command()
 def deliveries(webhook_id: WebhookId, as_json: AsJson = False) -> None:
     """List a webhook's messages, newest first."""
+    columns: Columns = {
+        "ID": "id",
+        "TYPE": lambda each: each["payload"]["type"],
+        "JOB": lambda each: each["payload"]["data"].get("id"),
+        **headed("status", "attempts", "error"),
+    }
     with connect() as client:
-        found = list(client.deliveries(webhook_id))
-    if as_json:
-        print_json(found)
-    else:
-        rows = (
-            (
-                each["id"],
-                each["payload"]["type"],
-                each["payload"]["data"].get("id"),
-                each["status"],
-                each["attempts"],
-                each["error"],
-            )
-            for each in found
-        )
-        print_table(("ID", "TYPE", "JOB", "STATUS", "ATTEMPTS", "ERROR"), rows)
+        print_table(client.deliveries(webhook_id), columns, as_json)
 
 
 @group.command()

@@ -121,7 +121,7 @@ class Reader:
         words = [str(ROOT / word) if word.startswith("examples/") else word for word in words]
         result = CliRunner().invoke(app, words, catch_exceptions=False)
         assert result.exit_code == 0, (words, result.output)
-        return result.stdout
+        return "an-id" if self.dry else result.stdout
 
     def _curl(self, words):
         address = self.client.url.removeprefix("http://")

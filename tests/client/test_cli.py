@@ -94,6 +94,8 @@ def test_a_name_stays_text(client):
         (["train", "CartPole-v1", "ppo", "-s", "gamma=.nan"], "hyperparameters.gamma"),
         (["train", "Raising-v0", "ppo", *SMALL], "failed: RuntimeError: the simulator said"),
         (["train", "-f", "no-such-file.yaml"], "No such file"),
+        (["act", "", "0"], "'' is not an id or a name"),
+        (["delete", ".."], "'..' is not an id or a name"),
         (["algorithms", "pop"], "unknown algorithm"),
     ],
 )
@@ -107,6 +109,7 @@ def test_a_refusal_is_one_line(arguments, message):
         ("PGENGINE_URL", "http://127.0.0.1:{port}", "jobs", "start a server with 'pgengine serve'"),
         ("PGENGINE_URL", "127.0.0.1:{port}", "jobs", "must start with http://"),
         ("PGENGINE_API_KEY", "wrong", "jobs", "the API key is missing or wrong"),
+        ("PGENGINE_API_KEY", "", "jobs", "(set PGENGINE_API_KEY)"),
         ("PGENGINE_INFERENCE", "gpu", "migrate", "PGENGINE_INFERENCE: "),
         ("PGENGINE_DATABASE_URL", "mysql://me:secret@db/x", "migrate", "PGENGINE_DATABASE_URL must look like"),
     ],
@@ -150,6 +153,19 @@ def test_options_override_a_file(client):
     job = submit_file(client, ROOT / "examples/pendulum.yaml", "--seed", 9, "-s", "learning_rate=5e-4")
     assert (job["seed"], job["total_steps"], job["environment"]["kwargs"]) == (9, 10_000, {"g": 3.7})
     assert (job["hyperparameters"]["learning_rate"], job["hyperparameters"]["net_arch"]) == (5e-4, [64, 64])
+
+
+def test_options_fill_a_key_that_the_file_leaves_empty(client, tmp_path):
+    (tmp_path / "job").write_text(JOB.replace("  learning_rate: 1e-3\n", ""))
+    job = submit_file(client, tmp_path / "job", "-s", "gamma=0.5", "-s", "max_grad_norm=null")
+    assert (job["hyperparameters"]["gamma"], job["hyperparameters"]["max_grad_norm"]) == (0.5, None)
+
+
+@pytest.mark.parametrize(("output", "cause"), [("no/file", "No such file or directory: 'no/file'"), (".", ": '.'")])
+def test_a_download_that_cannot_be_saved_names_its_target(job, output, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert refusal("download", job["id"], "-o", output).endswith(cause)
+    assert list(tmp_path.iterdir()) == []
 
 
 ALIASES = "a0: &a0 [0]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, *a{n}]\n" for n in range(25))

@@ -1,4 +1,5 @@
 import contextlib
+import pickle
 import socket
 import socketserver
 import subprocess
@@ -83,7 +84,7 @@ def test_the_client_loads_neither_numpy_nor_the_server():
 def test_an_error_carries_the_problems_fields(client, job):
     with pytest.raises(ApiError, match="did you mean 'gamma'") as caught:
         client.submit("CartPole-v1", "ppo", hyperparameters={"gama": 0.9})
-    error = caught.value
+    error = pickle.loads(pickle.dumps(caught.value))  # as from a process pool
     assert (error.status, error.field, error.suggestion) == (422, "hyperparameters.gama", "gamma")
     with pytest.raises(ApiError, match="observation: expected finite numbers"):
         client.act(job["id"], np.full(4, np.nan))

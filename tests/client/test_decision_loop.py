@@ -84,7 +84,7 @@ def test_the_commands_run_the_loop(client, tmp_path):
     assert json.loads(run("estimate", candidate, second, "--greedy", "--json"))["self_normalised"]["value"] == 1
 
     run("deployments", "trial", "doors", candidate, "--share", 0.2)
-    assert "(20%)" in run("deployments")
+    assert "(20%)" in run("deployments", "list")
     run("deployments", "end-trial", "doors")
     run("promote", "doors", candidate, "--note", "twice as good")
     run("deployments", "configure", "doors", "-s", "reward_wait_seconds=600")
@@ -94,6 +94,8 @@ def test_the_commands_run_the_loop(client, tmp_path):
     assert run("deployments", "summary", "doors").split()[-6:-1] == ["all", "801", "800", "0", "800"]
     run("rollback", "doors")
     assert "twice as good" in run("deployments", "history", "doors")
+    assert json.loads(run("deployments", "history", "doors", "--json")) == list(client.deployment_history("doors"))
+    assert json.loads(run("deployments", "summary", "doors", "--json"))["decisions"] == 801
     run("deployments", "trim", "doors", "--before", "9999-01-01T00:00:00Z")
     assert client.log_summary("doors")["decisions"] == 1
     assert "discard_log" in refusal("deployments", "delete", "doors")

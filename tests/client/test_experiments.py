@@ -6,8 +6,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from pgengine_client import ApiError
-from pgengine_client.experiments import ExperimentFailed
+from pgengine_client import ApiError, ExperimentFailed
 from tests.client.commands import refusal, run
 from tests.client.conftest import KEY
 from tests.server.calls import ENDLESS, OBSERVATION, TINY

@@ -192,7 +192,7 @@ def test_the_commands_upload_list_export_and_delete(client, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     cartpole_policy(4).save("pole.safetensors")
     name = run("policies", "upload", "pole.safetensors")
-    assert re.search(f"{name} .* pole.safetensors", run("policies"))
+    assert re.search(f"{name} .* pole.safetensors", run("policies", "list"))
     graphs = [run("export", source, "--sample", "--mask") for source in (name, "pole.safetensors")]
     assert graphs == [f"{name}.onnx", "pole.onnx"]
     (graph,) = {(tmp_path / each).read_bytes() for each in graphs}

@@ -5,17 +5,10 @@ from contextlib import closing
 
 import pytest
 from PIL import Image
-from typer.testing import CliRunner
 
 from pgengine_client import ApiError
-from pgengine_server.cli import app
+from tests.client.commands import run
 from tests.server.calls import TINY
-
-
-def command(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)))
-    assert result.exit_code == 0, result.output
-    return result.stdout
 
 
 def test_a_job_is_followed_found_and_saved(client, tmp_path):
@@ -25,12 +18,12 @@ def test_a_job_is_followed_found_and_saved(client, tmp_path):
         ended = next(data for _, data in changes if data["id"] == job_id and data["status"] == "succeeded")
     assert list(client.jobs(id=[job_id])) == [ended]
     assert list(client.jobs(id=[])) == []
-    assert job_id in command("jobs", "--search", "=1+1", "--sort", "score", "--ascending")
-    assert ["eval/score", "4", "512"] in [line.split()[:3] for line in command("curves", job_id, "--list").splitlines()]
-    assert command("curves", job_id, "eval/score", "--min-step", 200, "--max-step", 400).count("eval/score") == 2
+    assert job_id in run("jobs", "--search", "=1+1", "--sort", "score", "--ascending")
+    assert ["eval/score", "4", "512"] in [line.split()[:3] for line in run("curves", job_id, "--list").splitlines()]
+    assert run("curves", job_id, "eval/score", "--min-step", 200, "--max-step", 400).count("eval/score") == 2
     with client.save_curves(job_id, tmp_path / "curves.csv", "eval/score", max_points=1).open() as file:
         assert [(row["job_name"], row["step"]) for row in csv.DictReader(file)] == [("'=1+1", "512")]
-    command("tensorboard", job_id, "--logdir", tmp_path)
+    run("tensorboard", job_id, "--logdir", tmp_path)
     assert (tmp_path / f"1-1-{job_id}" / f"events.out.tfevents.0.{job_id}").stat().st_size > 1000
 
 
@@ -38,11 +31,11 @@ def test_a_failure_is_explained(client):
     job = client.wait(client.submit(**TINY | {"environment": "Diverging-v0"})["id"])
     first = client.findings(job["id"])[0]
     assert (first["code"], first["severity"]) == ("diverged", "error")
-    assert "learning_rate" in command("findings", job["id"])
+    assert "learning_rate" in run("findings", job["id"])
 
 
 def test_an_episode_is_saved_as_an_animation(client, job, tmp_path):
-    command("play", job["id"], "--seed", 0, "--max-steps", 6, "-o", tmp_path / "episode.gif")
+    run("play", job["id"], "--seed", 0, "--max-steps", 6, "-o", tmp_path / "episode.gif")
     with Image.open(tmp_path / "episode.gif") as image:
         assert image.size == (600, 400)
         assert image.n_frames > 2
@@ -54,4 +47,4 @@ def test_an_environment_that_crashes_leaves_the_worker_answering(client):
         client.play(job["id"], environment={"id": "Crashing-v0", "max_episode_steps": 300}, render=False)
     assert client.policy_table(job["id"])["rows"] == []
     corridor = client.train("pgengine/ShortCorridor-v0", "reinforce", total_steps=500, seed=0)
-    assert command("table", corridor["id"]).splitlines()[1].endswith("0.41 0.59")
+    assert run("table", corridor["id"]).splitlines()[1].endswith("0.41 0.59")
