@@ -6,6 +6,7 @@ import json
 import random
 import re
 import shlex
+import zipfile
 
 import numpy as np
 import pytest
@@ -38,6 +39,15 @@ def grow(http, job_id, total_steps):
     ok(http.post(f"/v1/jobs/{job_id}/resume", json={"total_steps": total_steps}))
     assert finish(http, job_id)["status"] == "succeeded"
     return curve(http, job_id)
+
+
+def delete(user, http, section, item):
+    user.open(f"{section}/{item}")
+    user.press("Delete")
+    user.sees("This cannot be undone", "dialog")
+    user.press("Delete")
+    user.page.wait_for_url(f"**/#/{section}")
+    assert http.get(f"/v1/{section}/{item}").status_code == 404
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +92,7 @@ def test_submit_a_job_watch_it_grow_query_it_and_compare(keyed, request, http, t
     answer = ok(http.post(f"/v1/policies/{job_id}/act", json={"observation": [0.5, 1, -0.2, 2]}))
     expect(page.locator(".bars .right")).to_have_text([f"{share:.1%}" for share in answer["probabilities"]])
     assert KEY not in page.content()
+    assert user.download("Download", ".safetensors").read_bytes() == http.get(f"/v1/policies/{job_id}/file").content
 
     user.press("Jobs", "link")
     for each in (job_id, trained["id"]):
@@ -121,8 +132,10 @@ def test_hostile_names_stay_text_in_tables_plots_and_csv(user, http):
     assert [text.rpartition(" : ")[0] for text in labels.all_text_contents()] == HOSTILE
     assert user.page.locator("main img, .plot a").count() == 0
 
-    with user.download("CSV").open(newline="") as file:
+    with user.download("CSV", ".csv").open(newline="") as file:
         assert {row["job_name"] for row in csv.DictReader(file)} == {HOSTILE[0], "'=1+1", HOSTILE[2]}
+    with zipfile.ZipFile(user.download("TensorBoard", ".zip")) as archive:
+        assert {name.rpartition(".")[2] for name in archive.namelist()} == set(ids)
 
 
 def test_the_list_is_live_and_keeps_its_search_and_order_in_the_url(user, http):
@@ -197,10 +210,7 @@ def test_a_remote_job_shows_how_to_connect_and_is_steered(user, http):
     for verb, status in [("Pause", "Paused"), ("Resume", "Running"), ("Cancel", "Cancelled")]:
         user.press(verb)
         user.sees(status, "tbody tr:first-child")
-    user.press("Delete")
-    user.press("Delete")
-    user.page.wait_for_url("**/#/jobs")
-    assert http.get(f"/v1/jobs/{job_id}").status_code == 404
+    delete(user, http, "jobs", job_id)
 
 
 def test_a_failure_is_explained(user, http):
@@ -244,6 +254,10 @@ def test_a_search_is_launched_and_its_seeds_make_a_band(user, http):
     user.open(f"compare?experiment={experiment['id']}")
     ends = [curve(http, trial["job_id"])[-1]["value"] for trial in experiment["trials"][2:]]
     assert [trace["y"][-1] for trace in user.traces(RETURN)] == pytest.approx([min(ends), max(ends), np.mean(ends)])
+    expect(user.page.locator("td.label")).to_have_text(["ppo on CartPole-v1"])
+    user.open("jobs")
+    expect(user.page.locator("td.name a").first).to_have_text("ppo on CartPole-v1 #4")
+    delete(user, http, "experiments", experiment["id"])
 
 
 def test_a_finite_problem_is_analysed_tabulated_and_played(user, http):
@@ -283,11 +297,16 @@ def test_a_dataset_is_uploaded_shown_and_imitated(user, http):
     dataset_id = user.arrives("datasets/data_")
     user.sees("a&b.csv", "h1")
     user.sees("0.025", "tbody tr:nth-child(2)")
+    expect(user.page.locator("tbody tr")).to_have_count(10)
+    for label, kind in [("CSV", "csv"), ("JSON Lines", "jsonl")]:
+        sent = http.get(f"/v1/datasets/{dataset_id}/file", params={"format": kind}).content
+        assert user.download(label, f"{dataset_id}.{kind}").read_bytes() == sent
     user.press("Train on it", "link")
     user.fill({"total_steps": 64})
     user.press("Start the job")
     job = finish(http, user.arrives("jobs/job_"))
     assert (job["status"], job["algorithm"], job["dataset"]) == ("succeeded", "mle", dataset_id)
+    delete(user, http, "datasets", dataset_id)
 
 
 def test_a_deployment_is_made_split_promoted_and_rolled_back(user, http, trained):
@@ -341,20 +360,24 @@ def test_a_log_becomes_a_dataset_on_which_a_policy_is_valued(user, http, trained
     result = finish(http, user.arrives("jobs/job_"))["result"]
     assert result["decisions"] == 300
     user.sees(f"Effective sample size{result['effective_sample_size']:.4g}")
+    delete(user, http, "deployments", "shop")
 
 
 def test_a_policy_file_goes_out_and_comes_back(user, http, trained):
     user.open(f"policies/{trained['id']}")
-    file = user.download("Download")
+    assert user.download("ONNX", ".onnx").read_bytes() == http.get(f"/v1/policies/{trained['id']}/onnx").content
+    user.open(f"jobs/{trained['id']}/checkpoints")
+    file = user.download("Download", ".safetensors", user.page.get_by_role("row").filter(has_text="Best"))
     assert file.read_bytes() == http.get(f"/v1/policies/{trained['id']}/file").content
     user.open("policies")
     user.press("Upload a policy")
     user.field("file").set_input_files(file)
     user.fill({"name": HOSTILE[0]})
     user.press("Upload")
-    user.arrives("policies/ckpt_")
+    uploaded = user.arrives("policies/ckpt_")
     user.sees(HOSTILE[0], "h1")
     expect(user.page.locator(".bars .meter")).to_have_count(2)
+    delete(user, http, "policies", uploaded)
 
 
 def test_a_text_job_is_launched_shows_its_samples_and_takes_a_prompt(user, http):
@@ -382,6 +405,8 @@ def test_a_text_job_is_launched_shows_its_samples_and_takes_a_prompt(user, http)
     user.sees("log-probability")
     answer = ok(http.post(f"/v1/policies/{job['id']}/generate", json={"prompt": "say ", "seed": 1}))
     assert user.page.locator("output").text_content() == answer["text"]
+    with zipfile.ZipFile(user.download("For Transformers", ".zip")) as archive:
+        assert "config.json" in archive.namelist()
 
 
 def test_the_main_views_fit_a_phone(user, trained):

@@ -35,8 +35,8 @@ class Visitor:
             self.page.goto(target)
         expect(self.page.locator("main > [aria-busy=false]")).to_be_attached()
 
-    def press(self, name, role="button"):
-        within = self.page.locator("dialog") if self.page.locator("dialog").count() else self.page
+    def press(self, name, role="button", within=None):
+        within = within or (self.page.locator("dialog") if self.page.locator("dialog").count() else self.page)
         within.get_by_role(role, name=name, exact=True).click()
 
     def field(self, name):
@@ -65,9 +65,10 @@ class Visitor:
     def traces(self, title):
         return self.plot(title).evaluate("plot => plot.data")
 
-    def download(self, name):
+    def download(self, name, ending, within=None):
         with self.page.expect_download() as started:
-            self.press(name)
+            self.press(name, within=within)
+        assert started.value.suggested_filename.endswith(ending)
         return started.value.path()
 
     def call(self, module, function, cases):

@@ -24,11 +24,6 @@ export class ApiError extends Error {
   }
 }
 
-/** A template tag that escapes each value as one segment. @param {TemplateStringsArray} parts @param {string[]} values */
-export function path(parts, ...values) {
-  return String.raw(parts, ...values.map(encodeURIComponent));
-}
-
 /** Leaves out what is empty, and repeats a list's name. @param {string} base @param {Query} query */
 export function withQuery(base, query) {
   const pairs = Object.entries(query).flatMap(([name, values]) =>
@@ -90,11 +85,26 @@ export async function remove(url) {
   await send(url, { method: "DELETE" });
 }
 
+/** The body as it comes, cut at each separator. @param {Response} response @param {string} separator */
+export async function* pieces(response, separator) {
+  const reader = /** @type {ReadableStream} */ (response.body).pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  try {
+    for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+      const parts = (rest + chunk.value).split(separator);
+      rest = parts.pop() ?? "";
+      yield* parts;
+    }
+  } finally {
+    await reader.cancel(); // frees the connection if the caller stopped early
+  }
+}
+
 /** Saves what a call returns. A plain link could not carry the key. @param {string} url */
-export async function download(url, fallbackName = "download") {
+export async function download(url) {
   const response = await send(url);
   const link = document.createElement("a");
-  link.download = response.headers.get("Content-Disposition")?.match(/filename="(.+?)"/)?.[1] ?? fallbackName;
+  link.download = response.headers.get("Content-Disposition")?.match(/filename="(.+?)"/)?.[1] ?? "";
   link.href = URL.createObjectURL(await response.blob());
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);

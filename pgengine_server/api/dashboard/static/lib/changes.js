@@ -1,7 +1,7 @@
 // Keeping views up to date. A browser opens at most six connections to a server over all its tabs, so a tab has one
 // stream, for all jobs, and only while it is visible. It is read with fetch, because EventSource cannot send a key.
 
-import { ApiError, send, sleep } from "./api.js";
+import { ApiError, pieces, send, sleep } from "./api.js";
 import { report } from "./toasts.js";
 
 const RETRY_MS = 3000;
@@ -49,15 +49,9 @@ async function follow(signal, tell) {
 
 /** @param {Response} response @returns {AsyncGenerator<ServerEvent>} */
 export async function* events(response) {
-  const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let chunk = await reader?.read(); chunk && !chunk.done; chunk = await reader?.read()) {
-    const blocks = (rest + chunk.value).split("\n\n");
-    rest = blocks.pop() ?? "";
-    for (const block of blocks) {
-      const fields = Object.fromEntries(block.split("\n").map((line) => line.split(/: (.*)/s)));
-      if (fields.data) yield { id: fields.id, type: fields.event, data: JSON.parse(fields.data) };
-    }
+  for await (const block of pieces(response, "\n\n")) {
+    const fields = Object.fromEntries(block.split("\n").map((line) => line.split(/: (.*)/s)));
+    if (fields.data) yield { id: fields.id, type: fields.event, data: JSON.parse(fields.data) };
   }
 }
 

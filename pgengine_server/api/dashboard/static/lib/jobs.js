@@ -14,8 +14,12 @@ export const problemOf = ({ environment }) =>
 /** @param {Job} job */
 export const summaryOf = (job) => `${job.algorithm ?? words(job.kind)} on ${problemOf(job)}`;
 
-/** @param {Job} job */
-export const titleOf = (job) => job.name || summaryOf(job);
+/** The jobs of an unnamed experiment are named by its id, which says nothing of them. @param {Job} job */
+export function titleOf(job) {
+  const { name, experiment_id } = job;
+  if (experiment_id && name?.startsWith(experiment_id)) return summaryOf(job) + name.slice(experiment_id.length);
+  return name || summaryOf(job);
+}
 
 const NOT_SETTINGS = new Set(
   `id name status status_reason error steps policy_id evaluation experiment_id observation_space action_space
@@ -36,3 +40,6 @@ export function settingsOf(job) {
 /** @param {Experiment} experiment */
 export const experimentTitle = ({ name, algorithm, environment }) =>
   name || `${algorithm} on ${environment ?? "a dataset"}`;
+
+/** The ids of the jobs that make its result. @param {Experiment} experiment */
+export const seedsOf = ({ trials }) => trials.flatMap(({ phase, job_id }) => (phase === "seed" && job_id) || []);

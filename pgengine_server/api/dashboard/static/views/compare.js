@@ -5,7 +5,7 @@ import { get, getAll } from "../lib/api.js";
 import { live } from "../lib/changes.js";
 import { h, replace, update } from "../lib/dom.js";
 import { counted, interval, literal, number } from "../lib/format.js";
-import { settingsOf, titleOf } from "../lib/jobs.js";
+import { seedsOf, settingsOf, titleOf } from "../lib/jobs.js";
 import { card, empty, heading, link, linkButton, muted, notice, segments, status, swatch } from "../widgets/basics.js";
 import { cssColor } from "../widgets/chart.js";
 import { curves } from "../widgets/curves.js";
@@ -46,17 +46,14 @@ export default async function compare(root, visit) {
     const experiments = await Promise.all(
       experimentIds.map((id) => get(`v1/experiments/${encodeURIComponent(id)}`, {}, signal)),
     );
-    const trials = experiments.flatMap(({ trials }) =>
-      trials.filter(({ phase }) => phase === "seed").flatMap(({ job_id }) => job_id ?? []),
-    );
-    const asked = [...new Set([...jobIds, ...trials])];
+    const asked = [...new Set([...jobIds, ...experiments.flatMap(seedsOf)])];
     const ids = asked.slice(0, MOST_JOBS);
     /** @type {Job[]} */
     const jobs = ids.length ? await getAll("v1/jobs", { id: ids }, signal) : [];
     jobs.sort((a, b) => ids.indexOf(a.id) - ids.indexOf(b.id));
     shown = new Set(ids);
     const alike = [...Map.groupBy(jobs, (job) => JSON.stringify({ ...allSettings(job), seed: null })).values()];
-    const groups = labelled(seeds === "apart" ? jobs.map((job) => [job]) : alike, experiments);
+    const groups = labelled(seeds === "apart" ? jobs.map((job) => [job]) : alike);
     grouping.hidden = alike.length === jobs.length;
     const [comparison] = await Promise.all([seeds === "together" && verdict(groups, signal), plots.show(groups)]);
     update(
@@ -80,10 +77,11 @@ export default async function compare(root, visit) {
   const reload = await live(signal, refresh, { concerns });
 }
 
-/** @param {Job[][]} sets @param {Experiment[]} experiments @returns {Group[]} */
-function labelled(sets, experiments) {
-  const names = sets.map(
-    ([job, other]) => (other && experiments.find(({ id }) => id === job.experiment_id)?.name) || titleOf(job),
+/** @param {Job[][]} sets @returns {Group[]} */
+function labelled(sets) {
+  // A band over an experiment's seeds is no one trial, so it goes without the number.
+  const names = sets.map(([job, other]) =>
+    other && job.experiment_id ? titleOf(job).replace(/ #\d+$/, "") : titleOf(job),
   );
   const repeated = (/** @type {string} */ name) => names.indexOf(name) !== names.lastIndexOf(name);
   return sets.map((jobs, index) => ({

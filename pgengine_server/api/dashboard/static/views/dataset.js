@@ -1,7 +1,7 @@
 // One dataset: how its file was read, and what can be learnt from it.
 
-import { go, href } from "../lib/address.js";
-import { get, remove, send } from "../lib/api.js";
+import { href } from "../lib/address.js";
+import { get, pieces, send } from "../lib/api.js";
 import { h, replace } from "../lib/dom.js";
 import { bytes, number, rounded, words } from "../lib/format.js";
 import { describe } from "../lib/spaces.js";
@@ -17,7 +17,7 @@ import {
   linkButton,
   when,
 } from "../widgets/basics.js";
-import { ask } from "../widgets/dialog.js";
+import { confirmDelete } from "../widgets/dialog.js";
 import { table } from "../widgets/table.js";
 import { contentsOf } from "./datasets.js";
 
@@ -31,15 +31,11 @@ export default async function dataset(root, { id, signal }) {
   const dataset = await get(url, {}, signal);
   const { type, log, job_id, observation_space, action_space } = dataset;
 
-  function confirmDelete() {
-    const text = "Jobs that learn from it are not harmed. This cannot be undone.";
-    ask("Delete this dataset?", { text, verb: "Delete", danger: true }, () => remove(url).then(() => go("datasets")));
-  }
   const training = type === "prompts" ? { mode: "text" } : { mode: "dataset", algorithm: log ? "offline_pg" : "mle" };
   const actions = [
     downloadButton("CSV", `${url}/file`),
     downloadButton("JSON Lines", `${url}/file?format=jsonl`),
-    button("Delete", confirmDelete, "danger"),
+    button("Delete", () => confirmDelete("dataset", url, "Jobs that learn from it are not harmed."), "danger"),
     log && linkButton("Estimate a policy's value", href("new", { mode: "estimate", dataset: id })),
     linkButton("Train on it", href("new", { ...training, dataset: id }), "primary"),
   ];
@@ -75,21 +71,10 @@ export default async function dataset(root, { id, signal }) {
 
 /** @param {string} url @param {AbortSignal} signal */
 async function firstRows(url, signal) {
-  const reader = (await send(`${url}/file?format=jsonl`, { signal })).body
-    ?.pipeThrough(new TextDecoderStream())
-    .getReader();
-  let text = "";
-  while (text.split("\n").length <= ROWS_SHOWN) {
-    const chunk = await reader?.read();
-    if (!chunk || chunk.done) break;
-    text += chunk.value;
-  }
-  await reader?.cancel();
   /** @type {Record<string, unknown>[]} */
-  const rows = text
-    .split("\n", ROWS_SHOWN)
-    .filter(Boolean)
-    .map((line) => JSON.parse(line));
+  const rows = [];
+  for await (const line of pieces(await send(`${url}/file?format=jsonl`, { signal }), "\n"))
+    if (rows.push(JSON.parse(line)) === ROWS_SHOWN) break;
   const columns = Object.keys(rows[0] ?? {}).map((title) => ({
     title,
     style: "clipped",

@@ -1,11 +1,11 @@
 // One experiment: its result, its trials, and their curves.
 
-import { go, href } from "../lib/address.js";
-import { get, getAll, post, remove } from "../lib/api.js";
+import { href } from "../lib/address.js";
+import { get, getAll, post } from "../lib/api.js";
 import { live } from "../lib/changes.js";
 import { h, replace, update } from "../lib/dom.js";
 import { compact, counted, interval, literal, number, rounded, sentence, words } from "../lib/format.js";
-import { experimentTitle, hasEnded } from "../lib/jobs.js";
+import { experimentTitle, hasEnded, seedsOf } from "../lib/jobs.js";
 import {
   badge,
   button,
@@ -24,7 +24,7 @@ import {
 } from "../widgets/basics.js";
 import { chart, color, plain } from "../widgets/chart.js";
 import { curves } from "../widgets/curves.js";
-import { ask } from "../widgets/dialog.js";
+import { confirmDelete } from "../widgets/dialog.js";
 import { table } from "../widgets/table.js";
 
 /** @type {View} */
@@ -42,26 +42,13 @@ export default async function experiment(root, visit) {
     : Object.keys(latest.search?.space ?? {}).map((name) =>
         chart(`Score by ${name}`, signal, () => scatter(latest, name)),
       );
-  const deletion = new AbortController();
-
-  function confirmDelete() {
-    ask(
-      "Delete this experiment?",
-      { text: "Its jobs go with it. This cannot be undone.", verb: "Delete", danger: true },
-      async () => {
-        await remove(url);
-        deletion.abort();
-        go("experiments");
-      },
-    );
-  }
 
   async function refresh() {
     latest = await get(url, {}, signal);
-    const best = latest.trials.findLast((trial) => trial.phase === "seed" && trial.job_id);
+    const ids = seedsOf(latest);
     const actions = [
-      best && linkButton("Clone as a job", href("new", { clone: best.job_id })),
-      button("Delete", confirmDelete, "danger"),
+      ids.length > 0 && linkButton("Clone as a job", href("new", { clone: ids.at(-1) })),
+      button("Delete", () => confirmDelete("experiment", url, "Its jobs go with it."), "danger"),
       !hasEnded(latest) && button("Cancel", () => post(`${url}/cancel`).then(reload)),
     ];
     const below = dotted(
@@ -72,7 +59,6 @@ export default async function experiment(root, visit) {
     update(top, heading(experimentTitle(latest), { beside: status(latest.status), below, actions }), standing(latest));
     update(trials, trialTable(latest));
     await Promise.all(scatters.map((each) => each.redraw()));
-    const ids = latest.trials.flatMap(({ phase, job_id }) => (phase === "seed" && job_id) || []);
     if (plots && ids.length) await plots.show([{ label: "seeds", jobs: await getAll("v1/jobs", { id: ids }, signal) }]);
   }
 
@@ -97,7 +83,7 @@ export default async function experiment(root, visit) {
     seconds: 3,
     until: () => hasEnded(latest),
   };
-  const reload = await live(AbortSignal.any([signal, deletion.signal]), refresh, triggers);
+  const reload = await live(signal, refresh, triggers);
 }
 
 /** @param {Experiment} experiment */

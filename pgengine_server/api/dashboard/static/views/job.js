@@ -14,6 +14,7 @@ import {
   link,
   linkButton,
   meter,
+  muted,
   notice,
   status,
   tabs,
@@ -38,11 +39,20 @@ function ownCurves(_, visit) {
   return { element, show: (job) => show([{ label: "value", jobs: [job] }]) };
 }
 
+/** Waits for the job's result, and draws it once. @param {(job: Job, signal: AbortSignal) => Child} draw @returns {JobTab} */
+function resultTab(draw) {
+  return (_, { signal }) => {
+    const waiting = muted("The result appears when the job has ended.");
+    const element = h("div", { class: "stack" }, waiting);
+    return { element, show: (job) => job.result && element.contains(waiting) && replace(element, draw(job, signal)) };
+  };
+}
+
 /** @param {Job} job @returns {Record<string, JobTab>} */
 function tabsOf({ kind, environment }) {
   return {
-    ...(kind === "gradient_analysis" && { result: analysis }),
-    ...(kind === "estimate" ? { result: estimate } : { curves: ownCurves }),
+    ...(kind === "gradient_analysis" && { result: resultTab(analysis) }),
+    ...(kind === "estimate" ? { result: resultTab(estimate) } : { curves: ownCurves }),
     ...(environment?.type === "text" && { samples }),
     ...(environment?.type === "remote" && { simulators }),
     ...(kind === "train" && { checkpoints }),

@@ -1,12 +1,12 @@
 // One policy: asking it, watching it, and taking it elsewhere.
 
-import { go, href } from "../lib/address.js";
-import { get, remove } from "../lib/api.js";
+import { href } from "../lib/address.js";
+import { get } from "../lib/api.js";
 import { h, replace } from "../lib/dom.js";
 import { bytes, number } from "../lib/format.js";
 import { titleOf } from "../lib/jobs.js";
-import { button, dotted, downloadButton, heading, link, linkButton, row, tabs } from "../widgets/basics.js";
-import { ask } from "../widgets/dialog.js";
+import { badge, button, dotted, downloadButton, heading, link, linkButton, row, tabs } from "../widgets/basics.js";
+import { confirmDelete } from "../widgets/dialog.js";
 import { deploy } from "./deployment/dialogs.js";
 import { play } from "./policy/play.js";
 import { prompt } from "./policy/prompt.js";
@@ -27,11 +27,6 @@ export default async function policy(root, visit) {
   const names = Object.keys(parts);
   const active = names.includes(visit.tab) ? visit.tab : names[0];
 
-  function confirmDelete() {
-    ask("Delete this policy?", { text: "This cannot be undone.", verb: "Delete", danger: true }, () =>
-      remove(url).then(() => go("policies")),
-    );
-  }
   const below = dotted(
     h("code", {}, id),
     job && link("jobs", job.id, `step ${number(policy.step)} of its job`),
@@ -41,7 +36,7 @@ export default async function policy(root, visit) {
   const actions = [
     downloadButton("Download", `${url}/file`),
     text ? downloadButton("For Transformers", `${url}/model`) : downloadButton("ONNX", `${url}/onnx`),
-    !job && button("Delete", confirmDelete, "danger"),
+    !job && button("Delete", () => confirmDelete("policy", url), "danger"),
     button("Deploy", () => deploy(id), "primary"),
   ];
   const uses = row(
@@ -61,7 +56,7 @@ export default async function policy(root, visit) {
   const title = job ? titleOf(job) : policy.name || id;
   replace(
     root,
-    heading(title, { beside: h("span", { class: "badge idle" }, "Policy"), below, actions }),
+    heading(title, { beside: badge("Policy", "idle"), below, actions }),
     names.length > 1 && tabs(`policies/${visit.id}`, names, active),
     body,
     uses,

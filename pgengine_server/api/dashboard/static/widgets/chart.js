@@ -5,30 +5,8 @@ import { loadPlotly } from "../lib/plotly.js";
 import { isDark } from "../lib/theme.js";
 import { report } from "../lib/toasts.js";
 
-const LIGHT = [
-  "#4f46e5",
-  "#e8710a",
-  "#0d9488",
-  "#db2777",
-  "#0284c7",
-  "#65a30d",
-  "#9333ea",
-  "#a16207",
-  "#dc2626",
-  "#64748b",
-];
-const DARK = [
-  "#9a9cff",
-  "#fb9d4b",
-  "#2dd4bf",
-  "#f472b6",
-  "#38bdf8",
-  "#a3e635",
-  "#d09bff",
-  "#facc15",
-  "#f87171",
-  "#94a3b8",
-];
+const LIGHT = "#4f46e5 #e8710a #0d9488 #db2777 #0284c7 #65a30d #9333ea #a16207 #dc2626 #64748b".split(" ");
+const DARK = "#9a9cff #fb9d4b #2dd4bf #f472b6 #38bdf8 #a3e635 #d09bff #facc15 #f87171 #94a3b8".split(" ");
 // Without the mode bar, which has a button that sends the data to plotly's cloud.
 const CONFIG = { displayModeBar: false, showTips: false, doubleClick: "autosize" };
 

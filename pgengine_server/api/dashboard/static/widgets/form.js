@@ -50,6 +50,11 @@ export function field(name, { label = name, help, value, as = "text", choices, s
   );
 }
 
+/** No is left out of the request. @param {string} name @param {string} label @param {FieldOptions} options */
+export function yesOrNo(name, label, options = {}, yes = "true") {
+  return field(name, { label, as: "json", choices: Object.entries({ "": "No", [yes]: "Yes" }), ...options });
+}
+
 /** @param {Child[]} children */
 export const fields = (...children) => h("div", { class: "fields" }, children);
 

@@ -2,8 +2,8 @@
 
 import { go } from "../../lib/address.js";
 import { get, post, remove, withQuery } from "../../lib/api.js";
-import { ask } from "../../widgets/dialog.js";
-import { field, fields } from "../../widgets/form.js";
+import { ask, confirmDelete } from "../../widgets/dialog.js";
+import { field, fields, yesOrNo } from "../../widgets/form.js";
 import { recentPolicies, spaceFields } from "../../widgets/pickers.js";
 
 const nameField = (suggestions = /** @type {string[][]} */ ([])) =>
@@ -14,17 +14,6 @@ const nameField = (suggestions = /** @type {string[][]} */ ([])) =>
     help: "Letters, digits, - and _. Your application asks this name.",
   });
 const noteField = () => field("note", { label: "Note", help: "Kept in the history." });
-/** @param {string} name @param {string} label @param {FieldOptions} options */
-const yesOrNo = (name, label, options = {}) =>
-  field(name, {
-    label,
-    as: "json",
-    choices: [
-      ["", "No"],
-      ["true", "Yes"],
-    ],
-    ...options,
-  });
 const otherSpaces = () =>
   yesOrNo("allow_other_spaces", "Allow other spaces", { help: "Queries in the present spaces would then fail." });
 
@@ -39,15 +28,8 @@ const create = async (body) => go(`deployments/${(await post("v1/deployments", b
 
 /** @param {string} [policy] */
 export async function deploy(policy) {
-  const logging = field("logging", {
-    label: "Log decisions",
-    as: "json",
-    choices: [
-      ["", "No"],
-      ["{}", "Yes"],
-    ],
-    help: "It then samples, and takes rewards. For discrete actions.",
-  });
+  const help = "It then samples, and takes rewards. For discrete actions.";
+  const logging = yesOrNo("logging", "Log decisions", { help }, "{}");
   const text = "To put the policy behind a name that exists, promote it on that deployment's page.";
   ask("New deployment", { text, content: [nameField(), await policyField(policy), logging], verb: "Deploy" }, create);
 }
@@ -128,10 +110,8 @@ export function changes({ name, version, trial, previous, logging, keep_previous
     },
     async delete() {
       const logged = (await get(`${url}/decisions`, { limit: 1 })).data.length > 0;
-      const text = `Queries to ${name} will fail. ${logged ? "Its logged decisions go with it. " : ""}This cannot be undone.`;
-      ask("Delete this deployment?", { text, verb: "Delete", danger: true }, () =>
-        remove(withQuery(url, { discard_log: logged })).then(() => go("deployments")),
-      );
+      const effect = `Queries to ${name} will fail.${logged ? " Its logged decisions go with it." : ""}`;
+      confirmDelete("deployment", withQuery(url, { discard_log: logged }), effect);
     },
   };
 }

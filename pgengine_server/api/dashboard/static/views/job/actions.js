@@ -1,11 +1,11 @@
 // What can be done with a job in its present state.
 
-import { go, href } from "../../lib/address.js";
-import { post, remove } from "../../lib/api.js";
+import { href } from "../../lib/address.js";
+import { post } from "../../lib/api.js";
 import { number } from "../../lib/format.js";
 import { hasEnded } from "../../lib/jobs.js";
 import { button, linkButton } from "../../widgets/basics.js";
-import { ask } from "../../widgets/dialog.js";
+import { ask, confirmDelete } from "../../widgets/dialog.js";
 import { field } from "../../widgets/form.js";
 
 /** @param {Job} job @param {() => void} reload */
@@ -21,18 +21,13 @@ export function actions(job, reload) {
     );
   }
 
-  function confirmDelete() {
-    const text = "Its curves and checkpoints go with it. This cannot be undone.";
-    ask("Delete this job?", { text, verb: "Delete", danger: true }, () => remove(url).then(() => go("jobs")));
-  }
-
   const controls = {
     pause: ["queued", "running"].includes(job.status) && button("Pause", () => steer("pause")),
     resume: ["paused", "cancelled", "failed"].includes(job.status) && button("Resume", () => steer("resume")),
     cancel: !hasEnded(job) && button("Cancel", () => steer("cancel")),
     extend: job.status === "succeeded" && job.kind === "train" && button("Train further", extend),
     clone: linkButton("Clone", href("new", { clone: job.id })),
-    delete: button("Delete", confirmDelete, "danger"),
+    delete: button("Delete", () => confirmDelete("job", url, "Its curves and checkpoints go with it."), "danger"),
     policy: job.policy_id && linkButton("Try the policy", href(`policies/${job.id}`), "primary"),
   };
   // Keyed, so that a change of state never turns the focused button into another.

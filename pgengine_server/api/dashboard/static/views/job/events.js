@@ -42,16 +42,12 @@ export function eventLog({ id }, { signal }) {
   /** Reads only as far as the present, so as to hold no second connection open. @param {number} last */
   async function catchUp(last) {
     gap ||= last - MOST_READ > seen;
-    const done = new AbortController();
     const headers = { "Last-Event-ID": String(Math.max(seen, last - MOST_READ)) };
-    for await (const event of events(
-      await send(`v1/jobs/${id}/events`, { headers, signal: AbortSignal.any([signal, done.signal]) }),
-    )) {
+    for await (const event of events(await send(`v1/jobs/${id}/events`, { headers, signal }))) {
       seen = Number(event.id);
       if (event.type in TELLINGS) log.push(event);
       if (seen >= last) break;
     }
-    done.abort();
   }
 
   async function show() {

@@ -1,19 +1,18 @@
 // From a job back to the form's values for it.
 
-import { get, path } from "../../lib/api.js";
+import { get } from "../../lib/api.js";
+import { titleOf } from "../../lib/jobs.js";
 
 /** @param {string} id @param {AlgorithmEntry[]} algorithms @param {AbortSignal} signal */
 export async function cloned(id, algorithms, signal) {
+  const url = `v1/jobs/${encodeURIComponent(id)}`;
   /** @type {[Job, any]} */
-  const [job, environment] = await Promise.all([
-    get(path`v1/jobs/${id}`, {}, signal),
-    get(path`v1/jobs/${id}/environment`, {}, signal),
-  ]);
+  const [job, environment] = await Promise.all([get(url, {}, signal), get(`${url}/environment`, {}, signal)]);
   const withoutNulls = (/** @type {object} */ values) =>
     JSON.parse(JSON.stringify(values), (_, value) => value ?? undefined);
   const values = {
     ...withoutNulls(job),
-    name: job.name ? `${job.name} (copy)` : undefined,
+    name: job.name ? `${titleOf(job)} (copy)` : undefined,
     environment: { ...withoutNulls(environment ?? {}), kwargs: environment?.kwargs },
   };
   if (job.kind === "gradient_analysis") values.reference_batches ||= undefined; // 0 stands for an exact reference

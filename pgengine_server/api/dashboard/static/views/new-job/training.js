@@ -2,7 +2,7 @@
 
 import { h } from "../../lib/dom.js";
 import { badge, card, muted, notice } from "../../widgets/basics.js";
-import { field, fields, folded } from "../../widgets/form.js";
+import { field, fields, folded, yesOrNo } from "../../widgets/form.js";
 import { spaceFields } from "../../widgets/pickers.js";
 import { schemaField, schemaFields } from "../../widgets/schema-fields.js";
 import { runs } from "./runs.js";
@@ -78,14 +78,8 @@ export function training(draft) {
       }),
       mode === "remote" && [
         spaceFields("environment.", values.environment),
-        field("environment.has_masks", {
-          label: "Action masks",
-          as: "json",
+        yesOrNo("environment.has_masks", "Action masks with each observation", {
           value: values.environment?.has_masks,
-          choices: [
-            ["", "No"],
-            ["true", "With each observation"],
-          ],
         }),
       ],
     ),
