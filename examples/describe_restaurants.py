@@ -2,7 +2,7 @@
 
 The task is to describe a restaurant from its record. The references are made up by this script, and give the
 details in either order or not at all. So the likeliest text is the short one, but a full one has the higher
-chrF on average.
+chrF on average. It needs the `text` extra.
 """
 
 import itertools

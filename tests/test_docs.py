@@ -1,11 +1,13 @@
-"""The manual agrees with the settings, and its links lead somewhere. tests/client/test_manual.py runs its examples."""
+"""The manual agrees with the settings and commands, and its links hold. tests/client/test_manual.py runs its code."""
 
 import re
 from pathlib import Path
 
 import pytest
+import typer
 from pydantic import TypeAdapter
 
+from pgengine_server.cli import app
 from pgengine_server.settings import Settings
 
 ROOT = Path(__file__).parents[1]
@@ -28,6 +30,18 @@ def test_the_table_of_settings_has_each_setting_with_its_default():
 def test_a_page_names_only_variables_that_are_read(page):
     known = {name.upper() for name in Settings.model_fields} | {"URL", "BIND", "PORT", "EXTRAS"}
     assert set(re.findall(r"PGENGINE_(?!TEST_)([A-Z_]+)", page.read_text())) <= known
+
+
+def test_the_commands_and_options_in_the_prose_exist():
+    root = typer.main.get_command(app)
+    for page in PAGES:
+        for line in re.findall(r"`pgengine ([a-z][^`]*)`", page.read_text()):
+            command, words = root, line.split()
+            while words and words[0] != "…" and hasattr(command, "commands"):
+                command = command.commands.get(words.pop(0))
+                assert command, (page.name, line)
+            options = {name for each in command.params for name in (*each.opts, *each.secondary_opts)}
+            assert {word for word in words if word.startswith("-")} <= options, (page.name, line)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

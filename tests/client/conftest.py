@@ -10,6 +10,7 @@ KEY = "a-key-for-this-test"
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
     settings = {"api_key": KEY, "env_modules": "tests.server.faulty_envs", "outgoing_hosts": "127.0.0.1"}
+    settings["max_attempts"] = 1  # each retry of a faulty environment would start another trainer
     with deployment("embedded", tmp_path_factory.mktemp("client"), **settings) as made:
         made.url = made.serve().url
         yield made

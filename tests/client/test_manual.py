@@ -113,3 +113,14 @@ def test_the_examples_run(page, site, tidy_client, job, tmp_path):
                 check(reader, example)
             else:
                 getattr(reader, language)(example)
+
+
+def test_the_calls_in_the_prose_exist(client):
+    def bare(path):
+        return re.sub(r"{\w+}", "{}", path)
+
+    paths = client._send("GET", "/openapi.json").json()["paths"]
+    described = {(method.upper(), bare(path)) for path, methods in paths.items() for method in methods}
+    for page in PAGES:
+        named = re.findall(r"`(GET|POST|PUT|PATCH|DELETE) (/v[12][^`?]*)", page.read_text())
+        assert {(method, bare(path)) for method, path in named} <= described, page.name
