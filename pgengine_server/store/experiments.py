@@ -134,7 +134,7 @@ def delete(db: Database, experiment_id: str) -> None:
     """With its jobs, a transaction each, so that no other writer waits long. If that is cut off, it can be repeated."""
     own = core.jobs.c.experiment_id == experiment_id
     with db.read() as connection:
-        retention.let_go(connection, core.checkpoints.c.job.in_(sa.select(core.jobs.c.number).where(own)))
+        retention.require_free(connection, core.checkpoints.c.job.in_(sa.select(core.jobs.c.number).where(own)))
     with suppress(Conflict):
         end(db, experiment_id, "cancelled")
     with db.read() as connection:

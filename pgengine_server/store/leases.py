@@ -86,11 +86,12 @@ class Lease:
                 if row.state_blob:
                     blobs.drop(connection, row.state_blob)
                 return move(self.db, connection, row, "succeeded", state_blob=None, **made)
-            finished = not (progress and progress.unfinished)
-            if finished and progress and progress.reached:
-                return move(self.db, connection, row, "succeeded", status_reason="reached its target score")
-            if finished and row.state_step >= row.total_steps:
-                return move(self.db, connection, row, "succeeded")
+            # Only the trainer can say so: a state saved after the last step may still lack its evaluation.
+            if progress and not progress.unfinished:
+                if progress.reached:
+                    return move(self.db, connection, row, "succeeded", status_reason="reached its target score")
+                if row.state_step >= row.total_steps:
+                    return move(self.db, connection, row, "succeeded")
             if then == "pause":
                 return move(self.db, connection, row, "paused", status_reason=reason)
             return _requeue(self.db, connection, row, reason, **{"queued_at": None} if then == "stand aside" else {})

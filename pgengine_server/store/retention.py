@@ -8,6 +8,8 @@ from pgengine_server.store import blobs
 from pgengine_server.store.errors import Conflict, NotFound
 from pgengine_server.store.tables.core import checkpoints, jobs, pins
 
+_HELD = sa.select(pins, jobs.c.number).select_from(pins.join(checkpoints).outerjoin(jobs, jobs.c.id == pins.c.holder))
+
 
 def pin(connection: sa.Connection, checkpoint_id: str, holder: str) -> None:
     """`holder` is a job's id, or what a refusal names, such as "deployment 'shop'". NotFound if the file is gone."""
@@ -27,13 +29,16 @@ def unpin(connection: sa.Connection, holder: str, checkpoint_id: str | None = No
     connection.execute(held if checkpoint_id is None else held.where(pins.c.checkpoint == checkpoint_id))
 
 
+def require_free(connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
+    """Conflict if anything but a job has pinned one of these checkpoints."""
+    if held := connection.execute(_HELD.where(which, jobs.c.number.is_(None))).first():
+        raise Conflict(f"{held.checkpoint} is in use by {held.holder}, so it cannot be deleted")
+
+
 def let_go(connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
-    """Before checkpoints are deleted. A job that starts from one gets a copy of its own; any other holder refuses."""
-    holders = pins.join(checkpoints).outerjoin(jobs, jobs.c.id == pins.c.holder)
-    held = sa.select(pins, jobs.c.number).select_from(holders).where(which)
-    for each in connection.execute(held.order_by(jobs.c.number.is_not(None))).all():
-        if each.number is None:
-            raise Conflict(f"{each.checkpoint} is in use by {each.holder}, so it cannot be deleted")
+    """In the transaction that deletes checkpoints. A job that starts from one gets a copy of its own."""
+    require_free(connection, which)
+    for each in connection.execute(_HELD.where(which)).all():
         blobs.copy(connection, each.checkpoint, blobs.inputs(each.holder)[0], each.number)
         unpin(connection, each.holder)
 

@@ -11,10 +11,11 @@ from pgengine import search
 from pgengine_server.advancing import advance
 from pgengine_server.api.app import create_app
 from pgengine_server.api.services import Services
-from pgengine_server.store import experiments, jobs, leases, retention, trials
+from pgengine_server.store import blobs, experiments, jobs, leases, retention, trials
 from pgengine_server.store.reports import Failure, NewCheckpoint, Progress
 from tests.server.calls import ok, problem
 from tests.server.harness import deployment
+from tests.server.stored import files
 
 JOB = {"environment": "CartPole-v1", "algorithm": "ppo", "total_steps": 1000}
 RATE = {"learning_rate": {"type": "float", "low": 1e-5, "high": 1e-1, "log": True}}
@@ -212,6 +213,24 @@ def test_cancel_and_delete(lab):
     for gone in (path, f"/v1/jobs/{done.id}"):
         problem(lab.http.get(gone), 404)
     problem(lab.http.delete(path), 404)
+
+
+def test_a_deletion_that_is_cut_off_can_be_repeated_and_spares_a_job_that_starts_from_it(lab, monkeypatch):
+    experiment_id = lab.submit(seeds=1)
+    source = lab.claim().release(reached(1000, 1)).policy_id
+    jobs.create(lab.db, {"total_steps": 1, "init_from": source}, policy=source)
+    copy = blobs.copy
+
+    def copy_and_die(*arguments):
+        copy(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(blobs, "copy", copy_and_die)
+        with pytest.raises(KeyboardInterrupt):
+            experiments.delete(lab.db, experiment_id)
+    experiments.delete(lab.db, experiment_id)
+    assert files(lab.claim()) == {"policy": b"policy"}
 
 
 def test_one_key_makes_one_experiment(lab):

@@ -173,6 +173,12 @@ def test_steps_raised_during_a_run_are_not_lost(db):
     assert claim(db).job.spec["total_steps"] == 200
 
 
+def test_a_job_that_still_owes_its_last_evaluation_does_not_succeed_by_being_let_go(db):
+    assert started(db).release(Progress(100, state=[b"state"], unfinished=True)).status == "queued"
+    assert claim(db).release(None, leases.OUTAGE).status == "queued"
+    assert claim(db).release(progress(100, state=b"state", policy=b"policy")).status == "succeeded"
+
+
 def test_a_succeeded_job_needs_more_steps_than_it_took(db):
     job_id = started(db).release(progress(128, state=b"state")).id
     for change in (jobs.pause, jobs.cancel, jobs.resume):
