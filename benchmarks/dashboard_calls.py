@@ -61,7 +61,7 @@ def fill(db: Database, n_jobs: int = 10_000, n_points: int = 1_000_000) -> str:
                 values[length // 3] = SPIKE
             with db.write(durable=False) as connection:
                 points = [(CURVE, n, start.timestamp() + n / 100, value) for n, value in values.items()]
-                curves.add(connection, jobs.find(connection, job_id).number, steps[-1], points)
+                curves.add(db, connection, jobs.find(connection, job_id).number, steps[-1], points)
 
     ids = []
     for first in range(0, n_jobs + 1, 1000):

@@ -12,6 +12,7 @@ from pgengine_server.store import jobs, levels
 from pgengine_server.store.database import Database
 from pgengine_server.store.events import NewEvent, show
 from pgengine_server.store.levels import LAST_STEP
+from pgengine_server.store.reports import Point
 from pgengine_server.store.tables import core
 from pgengine_server.store.tables.watching import curves, points
 
@@ -21,7 +22,7 @@ _HEADLINES = ("rollout/ep_rew_mean", "rollout/reward_per_step", "eval/score")
 """A job's sparkline is the first of these that it has."""
 _SPARKLINE_POINTS = 40
 _OF_JOB = sa.select(*curves.c["name", "points", "outline"]).where(curves.c.job == sa.bindparam("job"))
-_UPDATE = curves.update().where(curves.c.job == sa.bindparam("of_job"), curves.c.name == sa.bindparam("named"))
+_ADD = points.insert()
 _IN_ORDER = levels.between(0).order_by("step").limit(_PAGE)
 
 
@@ -63,31 +64,30 @@ class Reading(NamedTuple):
     """By rising step, read as they are needed."""
 
 
-def add(connection: sa.Connection, job: int, steps: int, new: list[tuple[str, int, float, float | None]]) -> NewEvent:
+def add(db: Database, connection: sa.Connection, job: int, steps: int, new: list[Point]) -> NewEvent:
     rows = [{"job": job, "name": name, "step": step, "time": time, "value": value} for name, step, time, value in new]
     if rows:
-        connection.execute(points.insert(), rows)
-        _summarise(connection, job, new)
+        connection.execute(_ADD, rows)
+        connection.execute(db.statement(_put_summary), list(_summaries(connection, job, new)))
     return "metrics", {"steps": steps, "points": show(new)}
 
 
-def _summarise(connection: sa.Connection, job: int, new: list[tuple[str, int, float, float | None]]) -> None:
+def _summaries(connection: sa.Connection, job: int, new: list[Point]) -> Iterator[dict[str, Any]]:
+    """Grows the levels of each curve that has new points, and gives its row."""
     added = defaultdict(list)
     for name, step, _, value in new:
         added[name].append((step, value))
     known = {name: (size, outline) for name, size, outline in connection.execute(_OF_JOB, {"job": job})}
-    begun, grown = [], []
     for name, pairs in added.items():
         size, outline = known.get(name, (0, []))
         levels.grow(connection, job, name, size, size + len(pairs))
-        summary = {"points": size + len(pairs), "outline": levels.thin(outline + pairs, _outline_size(name))}
-        if size:
-            grown.append({"of_job": job, "named": name, **summary})
-        else:
-            begun.append({"job": job, "name": name, **summary})
-    for statement, rows in ((curves.insert(), begun), (_UPDATE, grown)):
-        if rows:
-            connection.execute(statement, rows)
+        outline = levels.thin(outline + pairs, _outline_size(name))
+        yield {"job": job, "name": name, "points": size + len(pairs), "outline": outline}
+
+
+def _put_summary(db: Database) -> sa.Executable:
+    """SQLAlchemy sends the rows of an upsert as one statement only if it returns something."""
+    return db.upsert(curves, "points", "outline").returning(curves.c.job)
 
 
 def rewind(connection: sa.Connection, job: int, last_kept: int) -> None:
@@ -100,7 +100,7 @@ def rewind(connection: sa.Connection, job: int, last_kept: int) -> None:
         elif left < size:
             kept = levels.thinned(connection, job, name, left, _outline_size(name))
             outline = [(step, value) for step, _, value in kept]
-            connection.execute(_UPDATE, {"of_job": job, "named": name, "points": left, "outline": outline})
+            connection.execute(curves.update().filter_by(job=job, name=name).values(points=left, outline=outline))
 
 
 def _outline_size(name: str) -> int:

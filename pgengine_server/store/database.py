@@ -3,11 +3,11 @@
 import math
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -16,6 +16,7 @@ from pgengine_server.settings import Settings, StartupError
 from pgengine_server.store.errors import Unavailable
 from pgengine_server.store.tables.columns import Instant
 
+T = TypeVar("T")
 # Some builds overwrite all that is deleted, which for a large state blocks every writer for seconds.
 _PRAGMAS = ("busy_timeout=30000", "foreign_keys=ON", "secure_delete=FAST", f"journal_size_limit={16 * 2**20}")
 _POSTGRES_OPTIONS = {
@@ -50,6 +51,9 @@ class Database:
             pool_pre_ping=not self.is_sqlite,
             hide_parameters=True,
         )
+        # Many rows then go to PostgreSQL as one statement. SQLite is quicker at running a short one many times.
+        self.engine.dialect.use_insertmanyvalues_wo_returning = not self.is_sqlite
+        self._built: dict[Hashable, Any] = {}
 
         @sa.event.listens_for(self.engine, "connect")
         def _set_up(connection: Any, _: object) -> None:
@@ -91,15 +95,28 @@ class Database:
             yield connection
 
     def now(self, plus_seconds: float = 0) -> sa.ColumnElement[datetime]:
-        """The database's clock, which for SQLite is this machine's."""
+        """The database's clock when the statement runs, which for SQLite is this machine's."""
         offset = timedelta(seconds=plus_seconds)
         if self.is_sqlite:
-            return sa.literal(datetime.now(UTC) + offset, Instant)
+            return sa.bindparam("now", type_=Instant, unique=True, callable_=lambda: datetime.now(UTC) + offset)
         return sa.func.clock_timestamp(type_=sa.DateTime(timezone=True)) + offset
 
     def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
         """An insert that offers ON CONFLICT."""
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    def upsert(self, table: sa.Table, *replaced: str) -> sqlite.Insert | postgresql.Insert:
+        """An insert that, where its primary key is taken, replaces these columns of that row."""
+        insert = self.insert(table)
+        new = {name: insert.excluded[name] for name in replaced}
+        return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=new)
+
+    def statement(self, build: Callable[..., T], *arguments: Hashable) -> T:
+        """`build(db, *arguments)`, made only once: building a statement takes several times as long as running it."""
+        if (key := (build, arguments)) not in self._built:
+            self._built[key] = build(self, *arguments)
+        built: T = self._built[key]
+        return built
 
     def end_frozen_sessions(self) -> None:
         """Those of ours that stopped halfway through sending a statement, which PostgreSQL does not count as idle."""

@@ -58,6 +58,11 @@ def show(new: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
     return [{"name": name, "step": step, "time": times[time], "value": value} for name, step, time, value in new]
 
 
+def add(db: Database, connection: sa.Connection, job: int, first: int, news: Sequence[NewEvent]) -> None:
+    rows = [{"job": job, "number": n, "type": kind, "data": data} for n, (kind, data) in enumerate(news, first)]
+    connection.execute(db.statement(_insert), rows)
+
+
 def after(db: Database, job_id: str, number: int = 0, limit: int = 200) -> list[Event]:
     """The next events; none if the job is gone."""
     with db.read() as connection:
@@ -124,6 +129,10 @@ def trim(db: Database, seconds: float) -> bool:
             empty = [each["numbered"] for each in spans if not each["data"]["span"] and each["numbered"] != last]
             connection.execute(events.delete().where(events.c.job == job, events.c.number.in_(empty)))
     return bool(rows)
+
+
+def _insert(db: Database) -> sa.Executable:
+    return events.insert().values(time=db.now())
 
 
 def _span(data: dict[str, Any]) -> dict[str, Any]:

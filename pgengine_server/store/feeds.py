@@ -147,8 +147,7 @@ def offer(db: Database, connection: sa.Connection, job: int, data: bytes, mode: 
     changed = terms | {"version": feeds.c.version + 1}
     feed = db.insert(feeds).values(job=job, **terms)
     connection.execute(feed.on_conflict_do_update(index_elements=["job"], set_=changed))
-    live = db.insert(live_policies).values(job=job, data=data)
-    connection.execute(live.on_conflict_do_update(index_elements=["job"], set_={"data": live.excluded.data}))
+    connection.execute(db.upsert(live_policies, "data"), {"job": job, "data": data})
 
 
 def forget(connection: sa.Connection, job: int, through: int) -> None:

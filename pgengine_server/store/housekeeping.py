@@ -6,7 +6,7 @@ from contextlib import suppress
 import sqlalchemy as sa
 
 from pgengine_server.settings import Settings
-from pgengine_server.store import changes, datasets, decisions, events, jobs, workers
+from pgengine_server.store import changes, datasets, decisions, events, jobs
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
 from pgengine_server.store.tables import core
@@ -30,10 +30,10 @@ def tidy(db: Database, settings: Settings) -> bool:
         (_history, settings.keep_decisions_days),
         (events.trim, SPARE_SECONDS / DAY),
         (_live_policies, SPARE_SECONDS / DAY),
+        (_vanished_workers, 1),
     ]
     more = [chore(db, days * DAY) for chore, days in chores if days is not None]
     changes.drop_foreign(db)
-    workers.forget(db, "")
     return any(more)
 
 
@@ -99,6 +99,10 @@ def _live_policies(db: Database, seconds: float) -> bool:
         connection.execute(feeds.update().filter_by(job=job).values(most_steps=0))
         connection.execute(live_policies.delete().filter_by(job=job))
     return True
+
+
+def _vanished_workers(db: Database, seconds: float) -> bool:
+    return _delete(db, core.workers, core.workers.c.seen_at < db.now(-seconds))
 
 
 def _delete(db: Database, table: sa.Table, which: sa.ColumnElement[bool]) -> bool:

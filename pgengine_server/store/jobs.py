@@ -10,18 +10,20 @@ import pydantic_core
 import sqlalchemy as sa
 
 from pgengine.errors import InvalidInput
-from pgengine_server.store import blobs, changes, datasets, retention, webhooks
+from pgengine_server.store import blobs, changes, datasets, events, retention, webhooks
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
 from pgengine_server.store.events import NewEvent
 from pgengine_server.store.idempotency import Idempotency
 from pgengine_server.store.tables.core import checkpoints, chunks, jobs
-from pgengine_server.store.tables.watching import events
 
 Status = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 ENDED = frozenset({"succeeded", "failed", "cancelled"})
 # Larger kwargs, such as a whole MDP, are kept apart from the row that every poll, list and report reads.
 _LARGEST_KWARGS_IN_ROW = 16 * 2**10
+_FIND = jobs.select().where(jobs.c.id == sa.bindparam("job_id"))
+_FIND_LOCKED = _FIND.with_for_update(key_share=True)
+_UPDATE = jobs.update().where(jobs.c.number == sa.bindparam("job")).returning(jobs)
 
 
 @dataclass(frozen=True)
@@ -182,29 +184,26 @@ def add(
     environment = spec.get("environment") or {}
     kwargs = pydantic_core.to_json(environment.get("kwargs"))
     apart = len(kwargs) > _LARGEST_KWARGS_IN_ROW
-    insert = db.insert(jobs).values(
-        id=f"job_{secrets.token_hex(12)}",
-        kind=kind,
-        name=name,
-        environment=environment.get("id") or environment.get("type"),
-        experiment_id=experiment_id,
-        algorithm=spec.get("algorithm"),
-        spec=spec | {"environment": environment | {"kwargs": None}} if apart else spec,
-        dataset=spec.get("dataset"),
-        total_steps=spec["total_steps"],
-        status="queued",
-        created_at=db.now(),
-        queued_at=db.now(),
-        **idempotency._asdict() if idempotency else {},
-    )
-    row = connection.execute(insert.on_conflict_do_nothing().returning(jobs)).first()
+    values = {
+        "id": f"job_{secrets.token_hex(12)}",
+        "kind": kind,
+        "name": name,
+        "environment": environment.get("id") or environment.get("type"),
+        "experiment_id": experiment_id,
+        "algorithm": spec.get("algorithm"),
+        "spec": spec | {"environment": environment | {"kwargs": None}} if apart else spec,
+        "dataset": spec.get("dataset"),
+        "total_steps": spec["total_steps"],
+    }
+    row = connection.execute(db.statement(_insert), values | (idempotency._asdict() if idempotency else {})).first()
     if row is None:
         return None
     if policy:
         retention.pin(connection, policy, row.id)
     if apart:
         connection.execute(chunks.insert(), blobs.split(kwargs, job=row.number, blob=blobs.inputs(row.id)[1]))
-    return change(db, connection, row, status="queued")
+    _tell(db, connection, row, [_status(row)])
+    return row
 
 
 def snapshot(row: sa.Row[Any]) -> Job:
@@ -212,8 +211,7 @@ def snapshot(row: sa.Row[Any]) -> Job:
 
 
 def find(connection: sa.Connection, job_id: str, *, lock: bool = False) -> sa.Row[Any]:
-    query = jobs.select().where(jobs.c.id == job_id)
-    row = connection.execute(query.with_for_update(key_share=True) if lock else query).first()
+    row = connection.execute(_FIND_LOCKED if lock else _FIND, {"job_id": job_id}).first()
     if row is None:
         raise NotFound(f"there is no job {job_id[:100]!r}")
     return row
@@ -236,15 +234,26 @@ def change(
 
     The numbers come from the locked row, so events become visible in their order.
     """
-    if "status" in values or "status_reason" in values:
-        shown = ("status", "status_reason", "steps", "total_steps", "error")
-        news = [*news, ("status", {name: values.get(name, getattr(row, name)) for name in shown})]
-    if news:
-        numbered = [
-            {"job": row.number, "number": number, "type": kind, "data": data}
-            for number, (kind, data) in enumerate(news, row.last_event + 1)
-        ]
-        connection.execute(events.insert().values(time=db.now()), numbered)
-        changes.mark(db, connection, row.id)
-    update = jobs.update().where(jobs.c.number == row.number).values(last_event=row.last_event + len(news), **values)
-    return connection.execute(update.returning(jobs)).one()
+    has_status = "status" in values or "status_reason" in values
+    computed = {name: values.pop(name) for name in list(values) if isinstance(values[name], sa.ColumnElement)}
+    values |= {"job": row.number, "last_event": row.last_event + len(news) + has_status}
+    row = connection.execute(_UPDATE.values(computed) if computed else _UPDATE, values).one()
+    if news := [*news, _status(row)] if has_status else news:
+        _tell(db, connection, row, news)
+    return row
+
+
+def _insert(db: Database) -> sa.Executable:
+    insert = db.insert(jobs).values(status="queued", last_event=1, created_at=db.now(), queued_at=db.now())
+    return insert.on_conflict_do_nothing().returning(jobs)
+
+
+def _status(row: sa.Row[Any]) -> NewEvent:
+    shown = ("status", "status_reason", "steps", "total_steps", "error")
+    return "status", {name: getattr(row, name) for name in shown}
+
+
+def _tell(db: Database, connection: sa.Connection, row: sa.Row[Any], news: Sequence[NewEvent]) -> None:
+    """`row` counts these events already."""
+    events.add(db, connection, row.number, row.last_event - len(news) + 1, news)
+    changes.mark(db, connection, row.id)

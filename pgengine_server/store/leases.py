@@ -35,7 +35,12 @@ OUTAGE = "the database was away"
 # A lost worker is hardly ever its job's doing, so it costs a tenth of an attempt, and `crashes` counts in tenths.
 _LOSSES_PER_ATTEMPT = 10
 _RETRY_SECONDS, _GRACE_SECONDS = 0.25, 5
-_IN_LINE = (jobs.c.status == "queued") & jobs.c.queued_at.is_not(None)
+_MINE = (
+    (jobs.c.number == sa.bindparam("job"))
+    & (jobs.c.token == sa.bindparam("my_token"))
+    & (jobs.c.status == "running")
+    & (jobs.c.worker_id == sa.bindparam("me"))  # a database that has lost a claim gives its token out again
+)
 Then = Literal["queue", "pause", "stand aside"]
 """What becomes of a job that is let go unfinished. One that stands aside is queued, but out of line until woken."""
 
@@ -53,6 +58,8 @@ class Lease:
     expires_at: datetime
     patient: Callable[[], bool] = lambda: False
     """Whether to go on waiting for a database that is away or full."""
+    count: Callable[[int], None] = lambda _: None
+    """Is told how many steps each report has added, once that is written."""
 
     def inputs(self) -> Inputs:
         """Reading them raises NotFound if the job is deleted meanwhile."""
@@ -124,16 +131,14 @@ class Lease:
 
     def _fenced(self, work: _Work[T], *, durable: bool = False) -> T:
         """Do `work` on the locked job, in one transaction."""
-        mine = (jobs.c.number == self.job.number) & (jobs.c.token == self.token) & (jobs.c.status == "running")
-        mine &= jobs.c.worker_id == self.worker_id  # a database that has lost a claim gives its token out again
-        renew = jobs.update().where(mine, jobs.c.lease_expires_at == self.expires_at).returning(jobs)
+        mine = {"job": self.job.number, "my_token": self.token, "me": self.worker_id}
+        renew = self.db.statement(_renew, self.settings.lease_seconds)
 
         def attempt() -> tuple[T, datetime] | None:
             with self.db.write(durable=durable) as connection:
-                until = self.db.now(self.settings.lease_seconds)
-                if row := connection.execute(renew.values(lease_expires_at=until)).first():
+                if row := connection.execute(renew, mine | {"last_said": self.expires_at}).first():
                     return work(connection, row), row.lease_expires_at
-                if row := connection.execute(jobs.select().where(mine).with_for_update(key_share=True)).first():
+                if row := connection.execute(jobs.select().where(_MINE).with_for_update(key_share=True), mine).first():
                     blobs.drop_unpublished(connection, row)
                     _requeue(self.db, connection, row, OUTAGE, queued_at=row.queued_at)
                 return None
@@ -155,11 +160,11 @@ class Lease:
 
         def upload(connection: sa.Connection, _: sa.Row[Any]) -> None:
             if pending:  # a rerun makes the same policies again
-                connection.execute(self.db.insert(chunks).on_conflict_do_nothing(), pending)
+                connection.execute(self.db.statement(_add_chunks), pending)
 
-        def publish(connection: sa.Connection, row: sa.Row[Any]) -> T:
+        def publish(connection: sa.Connection, row: sa.Row[Any]) -> tuple[int, T]:
             upload(connection, row)
-            return then(connection, self._write(connection, row, progress, saved, sizes, state_blob))
+            return row.steps, then(connection, self._write(connection, row, progress, saved, sizes, state_blob))
 
         for blob, pieces in files.items():
             for position, data in enumerate(pieces):
@@ -168,7 +173,9 @@ class Lease:
                 if sum(len(chunk["data"]) for chunk in pending) >= blobs.CHUNK_BYTES:
                     self._fenced(upload)
                     pending.clear()
-        return self._fenced(publish, durable=durable)
+        before, result = self._fenced(publish, durable=durable)
+        self.count(max(0, progress.steps - before))
+        return result
 
     def _checkpoint_id(self, checkpoint: NewCheckpoint) -> str:
         """From the content, so that a reproducible rerun gives the ids that clients have already seen."""
@@ -187,13 +194,10 @@ class Lease:
         values: dict[str, Any] = {name: getattr(progress, name) for name in ("steps", "reproducible", "backend")}
         news: list[NewEvent] = []
         if progress.points or progress.steps != row.steps:
-            news.append(curves.add(connection, row.number, progress.steps, progress.points))
+            news.append(curves.add(self.db, connection, row.number, progress.steps, progress.points))
+        made = []
         for checkpoint_id, (step, details, *_) in saved.items():
-            fresh = {"rewound": False, "pruned": False, "size": sizes[checkpoint_id], **details}
-            insert = self.db.insert(checkpoints).values(
-                id=checkpoint_id, job=row.number, step=step, created_at=self.db.now(), **fresh
-            )
-            connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=fresh))
+            made.append({"id": checkpoint_id, "job": row.number, "step": step, "size": sizes[checkpoint_id], **details})
             best = details["confirmed"] is not None
             if best:
                 values |= {"policy_id": checkpoint_id, "evaluation": details["confirmed"]}
@@ -208,25 +212,17 @@ class Lease:
             if progress.chunks:
                 feeds.forget(connection, row.number, progress.chunks)
         row = change(self.db, connection, row, news, **values)
-        if saved:
+        if made:
+            connection.execute(self.db.statement(_put_checkpoints), made)
             retention.prune(connection, row, self.settings.max_checkpoints_bytes)
         return row
 
 
 def claim(db: Database, settings: Settings, worker_id: str) -> Lease | None:
     """Take the job that has waited longest, if there is one."""
-    oldest = sa.select(jobs.c.number).where(_IN_LINE).order_by(jobs.c.queued_at).limit(1)
-    unclaimed = jobs.c.number == oldest.with_for_update(skip_locked=True, key_share=True).scalar_subquery()
-    with db.write() as connection:
-        take = jobs.update().where(unclaimed, jobs.c.status == "queued")
-        take = take.values(
-            status="running",
-            token=jobs.c.token + 1,
-            worker_id=worker_id,
-            lease_expires_at=db.now(settings.lease_seconds),
-            started_at=sa.func.coalesce(jobs.c.started_at, db.now()),
-        )
-        row = connection.execute(take.returning(jobs)).first()
+    # Not durable: a claim that a crash undoes leaves the job in the queue, and its worker is fenced.
+    with db.write(durable=False) as connection:
+        row = connection.execute(db.statement(_take, settings.lease_seconds), {"worker_id": worker_id}).first()
         if row is None:
             return None
         if row.steps > row.state_step:
@@ -257,6 +253,30 @@ def recover(db: Database, settings: Settings, dead_workers: Sequence[str] = ()) 
     with db.write() as connection:
         rows = connection.execute(query.with_for_update(skip_locked=True, key_share=True)).all()
         return [snapshot(_crash(db, settings, connection, row, failure)) for row in rows]
+
+
+def _take(db: Database, seconds: float) -> sa.Executable:
+    queued = jobs.c.status == "queued"
+    oldest = sa.select(jobs.c.number).where(queued, jobs.c.queued_at.is_not(None)).order_by(jobs.c.queued_at).limit(1)
+    unclaimed = jobs.c.number == oldest.with_for_update(skip_locked=True, key_share=True).scalar_subquery()
+    times = {"lease_expires_at": db.now(seconds), "started_at": sa.func.coalesce(jobs.c.started_at, db.now())}
+    take = jobs.update().where(unclaimed, queued)
+    return take.values(status="running", token=jobs.c.token + 1, **times).returning(jobs)
+
+
+def _renew(db: Database, seconds: float) -> sa.Executable:
+    unbroken = jobs.c.lease_expires_at == sa.bindparam("last_said")
+    return jobs.update().where(_MINE, unbroken).values(lease_expires_at=db.now(seconds)).returning(jobs)
+
+
+def _add_chunks(db: Database) -> sa.Executable:
+    return db.insert(chunks).on_conflict_do_nothing()
+
+
+def _put_checkpoints(db: Database) -> sa.Executable:
+    """One that a rerun makes again is back in its job's list."""
+    details = ("info", "evaluation", "greedy", "sampled", "confirmed", "samples")
+    return db.upsert(checkpoints, "rewound", "pruned", "size", *details).values(created_at=db.now())
 
 
 def _requeue(

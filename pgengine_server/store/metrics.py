@@ -1,6 +1,5 @@
 """The numbers that describe the whole deployment."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -36,15 +35,9 @@ def read(db: Database) -> Counts:
         )
 
 
-def add_steps(db: Database, counted: Mapping[str, int]) -> dict[str, int]:
-    """Add what these jobs have done since they were at these steps. Returns where they are now."""
-    with db.read() as connection:
-        rows = connection.execute(sa.select(jobs.c.id, jobs.c.steps).where(jobs.c.id.in_(list(counted))))
-        steps = {row.id: row.steps for row in rows}
-    if more := sum(max(0, now - counted[job_id]) for job_id, now in steps.items()):
-        insert = db.insert(totals).values(name="steps", value=more)
-        with db.write(durable=False) as connection:
-            connection.execute(
-                insert.on_conflict_do_update(index_elements=["name"], set_={"value": totals.c.value + more})
-            )
-    return steps
+def add_steps(db: Database, steps: int) -> None:
+    insert = db.insert(totals).values(name="steps", value=steps)
+    with db.write(durable=False) as connection:
+        connection.execute(
+            insert.on_conflict_do_update(index_elements=["name"], set_={"value": totals.c.value + steps})
+        )

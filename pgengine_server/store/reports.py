@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 from pgengine_server.store.blobs import Blob
 
+Point = tuple[str, int, float, float | None]
+"""Name, step, Unix time, value."""
+
 
 class Failure(NamedTuple):
     code: str
@@ -36,8 +39,7 @@ class Progress:
     steps: int
     reproducible: bool = True
     backend: str | None = None
-    points: list[tuple[str, int, float, float | None]] = field(default_factory=list)
-    """Name, step, Unix time, value."""
+    points: list[Point] = field(default_factory=list)
     checkpoints: list[NewCheckpoint] = field(default_factory=list)
     state: Blob | None = None
     """Read after the checkpoints' policies, in their order."""

@@ -9,6 +9,8 @@ from pgengine_server.store.errors import Conflict, NotFound
 from pgengine_server.store.tables.core import checkpoints, jobs, pins
 
 _HELD = sa.select(pins, jobs.c.number).select_from(pins.join(checkpoints).outerjoin(jobs, jobs.c.id == pins.c.holder))
+_WHOLE = (checkpoints.c.job == sa.bindparam("job")) & ~checkpoints.c.pruned
+_SIZE = sa.select(sa.func.sum(checkpoints.c.size)).where(_WHOLE)
 
 
 def pin(connection: sa.Connection, checkpoint_id: str, holder: str) -> None:
@@ -45,14 +47,14 @@ def let_go(connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
 
 def prune(connection: sa.Connection, job: sa.Row[Any], most_bytes: int) -> None:
     """Drops the files of a locked job's oldest checkpoints until the rest fit. Their evaluations stay."""
-    whole = (checkpoints.c.job == job.number) & ~checkpoints.c.pruned
-    excess = (connection.scalar(sa.select(sa.func.sum(checkpoints.c.size)).where(whole)) or 0) - most_bytes
+    own = {"job": job.number}
+    excess = (connection.scalar(_SIZE, own) or 0) - most_bytes
     if excess <= 0:
         return
     pinned = sa.exists().where(pins.c.checkpoint == checkpoints.c.id).label("pinned")
     best = (checkpoints.c.confirmed.is_not(None) & ~checkpoints.c.rewound).label("best")
-    query = sa.select(*checkpoints.c["id", "step", "size", "rewound"], pinned, best).where(whole)
-    rows = connection.execute(query.order_by(checkpoints.c.rewound.desc(), checkpoints.c.step)).all()
+    query = sa.select(*checkpoints.c["id", "step", "size", "rewound"], pinned, best).where(_WHOLE)
+    rows = connection.execute(query.order_by(checkpoints.c.rewound.desc(), checkpoints.c.step), own).all()
     # A crash would go back to the saved state, and so to what was best then.
     fallback = [row.id for row in rows if row.best and row.step <= job.state_step][-1:]
     for row in rows[:-1]:

@@ -32,8 +32,7 @@ def create(db: Database, data: bytes | memoryview, info: dict[str, Any], name: s
         with db.write(durable=False) as connection:
             connection.execute(add_chunk, [part])
     with db.write() as connection:
-        whole = {"pruned": False}
-        connection.execute(begin.values(whole).on_conflict_do_update(index_elements=["id"], set_=whole))
+        connection.execute(db.upsert(checkpoints, "pruned").values(**row, pruned=False, created_at=db.now()))
         # An earlier copy may have been deleted meanwhile, with the chunks that the two shared.
         stored = set(connection.scalars(sa.select(chunks.c.position).filter_by(blob=checkpoint_id)))
         if missing := [part for part in parts if part["position"] not in stored]:

@@ -51,6 +51,7 @@ class Delivery:
 
 
 _SELECT = sa.select(*(webhooks.c[column.name] for column in fields(Webhook)))
+_HELD = _SELECT.with_for_update(read=True, key_share=True)
 
 
 def create(db: Database, url: str, events: Sequence[EventType], name: str | None = None) -> Webhook:
@@ -93,7 +94,7 @@ def announce(db: Database, connection: sa.Connection, job: sa.Row[Any]) -> None:
     """Queue the news of a job's end, in the transaction that ends it."""
     event = f"job.{job.status}"
     # The lock keeps a webhook that is being deleted from failing that transaction.
-    for webhook in connection.execute(_SELECT.with_for_update(read=True, key_share=True)).all():
+    for webhook in connection.execute(_HELD).all():
         if event in webhook.events:
             _queue(db, connection, webhook.id, event, job.finished_at, {name: getattr(job, name) for name in _SHOWN})
 
@@ -106,9 +107,8 @@ def ping(db: Database, webhook_id: str) -> Delivery:
 
 def due(db: Database) -> list[str]:
     """The webhooks that have a delivery to make now."""
-    query = sa.select(deliveries.c.webhook).where(deliveries.c.next_attempt_at <= db.now()).distinct()
     with db.read() as connection:
-        return list(connection.scalars(query))
+        return list(connection.scalars(db.statement(_due)))
 
 
 def claim(db: Database, webhook_id: str, seconds: float) -> Delivery | None:
@@ -137,6 +137,10 @@ def settle(db: Database, delivery: Delivery, error: str | None) -> None:
         connection.execute(deliveries.delete().where(deliveries.c.number.in_(old)))
 
 
+def _due(db: Database) -> sa.Select[Any]:
+    return sa.select(deliveries.c.webhook).where(deliveries.c.next_attempt_at <= db.now()).distinct()
+
+
 def _queue(
     db: Database, connection: sa.Connection, webhook_id: str, event: str, time: datetime, data: dict[str, Any]
 ) -> Delivery:
@@ -153,8 +157,7 @@ def _queue(
 
 
 def _find(connection: sa.Connection, webhook_id: str, *, lock: bool = False) -> Webhook:
-    query = _SELECT.where(webhooks.c.id == webhook_id)
-    row = connection.execute(query.with_for_update(read=True, key_share=True) if lock else query).first()
+    row = connection.execute((_HELD if lock else _SELECT).where(webhooks.c.id == webhook_id)).first()
     if row is None:
         raise _missing(webhook_id)
     return Webhook(*row)

@@ -11,7 +11,6 @@ from pgengine_server.store.tables.core import workers
 Queue = Literal["training", "inference"]
 BEAT_SECONDS = 1.5
 _SILENT_SECONDS = 5
-_FORGOTTEN_SECONDS = 86400
 
 
 @dataclass(frozen=True)
@@ -41,12 +40,9 @@ def on_host(db: Database, host: str) -> list[Worker]:
 
 def beat(db: Database, worker: Worker) -> None:
     with db.write(durable=False) as connection:
-        if not connection.execute(workers.update().where(workers.c.id == worker.id).values(seen_at=db.now())).rowcount:
-            connection.execute(workers.insert().values(**asdict(worker), seen_at=db.now()))
+        connection.execute(db.upsert(workers, "seen_at").values(**asdict(worker), seen_at=db.now()))
 
 
 def forget(db: Database, worker_id: str) -> None:
-    """Remove this worker, and any that vanished long ago."""
     with db.write(durable=False) as connection:
-        gone = (workers.c.id == worker_id) | (workers.c.seen_at < db.now(-_FORGOTTEN_SECONDS))
-        connection.execute(workers.delete().where(gone))
+        connection.execute(workers.delete().filter_by(id=worker_id))

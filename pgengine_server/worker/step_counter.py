@@ -1,31 +1,18 @@
 """Adds a worker's steps to a total that, unlike the sum over jobs, never falls when one is deleted or goes back."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import deque
 
 from pgengine_server.store import Database, metrics
-from pgengine_server.store.jobs import Job
 
 
 class StepCounter:
+    """Any thread may `add`, and one at a time may `flush`."""
+
     def __init__(self, db: Database) -> None:
-        self._db, self._lock = db, threading.Lock()
-        self._counted: dict[str, int] = {}
+        self._db, self._unwritten = db, deque[int]()
+        self.add = self._unwritten.append
 
-    @contextmanager
-    def following(self, job: Job) -> Iterator[None]:
-        with self._lock:
-            self._counted[job.id] = job.steps
-        try:
-            yield
-        finally:
-            self.count(last_of=job.id)
-
-    def count(self, last_of: str = "") -> None:
-        with self._lock:
-            try:
-                if self._counted:
-                    self._counted |= metrics.add_steps(self._db, self._counted)
-            finally:
-                self._counted.pop(last_of, None)
+    def flush(self) -> None:
+        """What the database refuses is dropped, since it may have been written after all."""
+        if steps := sum(self._unwritten.popleft() for _ in range(len(self._unwritten))):
+            metrics.add_steps(self._db, steps)

@@ -72,7 +72,7 @@ class Training:
             _log(job)
         self._wake_for_forgotten()
         self._courier.look()
-        self._steps.count()
+        self._steps.flush()
         if (not self._tending or self._tending.done()) and (running := experiments.running(self._db)):
             self._tending = self._tender.submit(self._advance, running, idle=not self._idle.empty())
         self._housekeeper.look()
@@ -82,15 +82,16 @@ class Training:
         for trainer in self._trainers:
             trainer.close()
         self._wakeups.close()
+        with suppress(Unavailable):
+            self._steps.flush()
 
     def _run(self, lease: leases.Lease, trainer: TrainerProcess, deadline: float) -> None:
         _log(lease.job)
-        over = threading.Event()
+        over, lease.count = threading.Event(), self._steps.add
         if lease.job.experiment_id:
             threading.Thread(target=self._follow_trial, args=(lease.job, over), daemon=True).start()
         try:
-            with self._steps.following(lease.job):
-                _log(Supervisor(lease, trainer, self._stopping, deadline).run())
+            _log(Supervisor(lease, trainer, self._stopping, deadline).run())
         except (Fenced, NotFound):
             log.info("%s was cancelled, deleted or given to another worker", lease.job.id)
         finally:

@@ -3,11 +3,7 @@
 import sqlalchemy as sa
 
 from pgengine_server.settings import Settings
-from pgengine_server.store import (
-    blobs,
-    jobs,
-    leases,
-)
+from pgengine_server.store import blobs, jobs, leases
 from pgengine_server.store.reports import NewCheckpoint, Progress
 
 SPEC = {"total_steps": 100, "algorithm": "ppo", "environment": {"id": "CartPole-v1"}}

@@ -47,7 +47,7 @@ def report(db, job_ids, values, name=MAIN):
         for job_id in job_ids:
             row, steps = jobs.find(connection, job_id, lock=True), max(values)
             points = [(name, step, 1e9 + step % 1000, value) for step, value in values.items()]
-            jobs.change(db, connection, row, [curves.add(connection, row.number, steps, points)], steps=steps)
+            jobs.change(db, connection, row, [curves.add(db, connection, row.number, steps, points)], steps=steps)
 
 
 class Stream:

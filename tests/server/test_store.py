@@ -6,6 +6,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import sqlalchemy as sa
 
 from pgengine.errors import InvalidInput
 from pgengine_server.settings import Settings
@@ -115,6 +116,20 @@ def test_a_crash_rewinds_to_the_saved_state_and_old_ids_still_serve(db):
     log = events.after(db, job_id)
     assert [event.number for event in log] == list(range(1, jobs.get(db, job_id).last_event + 1))
     assert [event.data for event in log if event.type == "rewind"] == [{"step": 20}]
+
+
+def test_a_report_takes_few_statements_however_many_curves_it_has(db):
+    def hear(_, __, statement, parameters, *___):
+        # SQLite prepares a statement once for all its rows; PostgreSQL would get it once for each.
+        sent.extend([statement] * (len(parameters) if isinstance(parameters, list) and not db.is_sqlite else 1))
+
+    lease, sent = started(db), []
+    sa.event.listen(db.engine, "before_cursor_execute", hear)
+    for step in (1, 2):
+        lease.record(Progress(step, points=[(f"curve/{each}", step, 0.0, 1.0) for each in range(12)]))
+    sa.event.remove(db.engine, "before_cursor_execute", hear)
+    assert len([each for each in sent if not each.startswith(("PRAGMA", "BEGIN"))]) == 2 * 7
+    assert {curve.points for curve in curves.listed(db, lease.job.id)} == {2}
 
 
 def test_crashes_are_counted_since_the_last_saved_state(db):

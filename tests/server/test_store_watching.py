@@ -25,7 +25,7 @@ def db(shared):
 
 def write(db, job, values, name=MAIN):
     with db.write(durable=False) as connection:
-        curves.add(connection, job.number, 0, [(name, step, 0.0, value) for step, value in values.items()])
+        curves.add(db, connection, job.number, 0, [(name, step, 0.0, value) for step, value in values.items()])
 
 
 def read(db, job, *selection):
