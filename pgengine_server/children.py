@@ -1,36 +1,34 @@
 """Child processes that cannot outlive their parent, even one killed with SIGKILL."""
 
 import contextlib
+import importlib
 import os
 import re
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection
 
 # Left alone, each library starts a thread per core in every process.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _SECRET = re.compile(r"PGENGINE_(API_KEY|DATABASE_URL|BROKER_URL)|PG(SSL)?PASSWORD|POSTGRES_PASSWORD")
 
 
-def without_secrets(variables: Mapping[str, str]) -> dict[str, str]:
-    """For a process that runs an operator's environment, which might print or upload its variables."""
-    return {name: value for name, value in variables.items() if not _SECRET.fullmatch(name.upper())}
-
-
 def start(
-    module: str, *args: object, env: dict[str, str] | None = None, trusted: bool = False, **options: Any
+    module: str, *args: object, env: dict[str, str] | None = None, trusted: bool = False, pass_fds: Collection[int] = ()
 ) -> subprocess.Popen[bytes]:
-    """Run a module that calls `end_with_parent`, in a process group of its own, where Ctrl-C does not reach it."""
+    """Call a module's `main` with `args` as strings, in a process group of its own, where Ctrl-C does not reach it."""
     variables = os.environ | _ONE_THREAD | (env or {})
+    if not trusted:  # it runs an operator's environment, which might print or upload its variables
+        variables = {name: value for name, value in variables.items() if not _SECRET.fullmatch(name.upper())}
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", module, *map(str, args)],
-        env=variables if trusted else without_secrets(variables),
+        [sys.executable, "-P", "-m", __name__, module, *map(str, args)],
+        env=variables,
         stdin=subprocess.PIPE,
+        stdout=2,  # whatever it prints goes to the log
+        pass_fds=pass_fds,
         process_group=0,  # not a session, within which alone Linux heeds a process's priority
-        **options,
     )
 
 
@@ -43,8 +41,8 @@ def kill(child: subprocess.Popen[bytes]) -> None:
         child.wait()
 
 
-def end_with_parent() -> None:
-    """In a child: die, with all descendants, when standard input closes."""
+def _end_with_parent() -> None:
+    """Die, with all descendants, when standard input closes."""
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
@@ -59,3 +57,8 @@ def fate(returncode: int) -> str:
     if returncode < 0:
         return f"was killed by signal {-returncode} ({signal.strsignal(-returncode)})"
     return f"exited with status {returncode}"
+
+
+if __name__ == "__main__":
+    _end_with_parent()  # before the import, which may compile for a minute
+    importlib.import_module(sys.argv[1]).main(*sys.argv[2:])

@@ -2,11 +2,10 @@
 
 import sys
 
-from pgengine_server import children
 from pgengine_server.settings import Settings, StartupError
 
 
-def main(arguments: list[str]) -> None:
+def _run(arguments: tuple[str, ...]) -> None:
     match arguments:
         case ["api", host, port]:
             from pgengine_server import api
@@ -15,14 +14,15 @@ def main(arguments: list[str]) -> None:
         case [("training" | "inference") as queue, concurrency]:
             from pgengine_server import worker
 
-            worker.run(Settings(), queue, int(concurrency))
+            # The kernels are compiled by now, and the API may well answer every query itself.
+            settings = Settings()
+            worker.run(settings, queue, int(concurrency), lazy=settings.inference == "auto")
         case ["kernels"]:
             import pgengine.trainer  # noqa: F401
 
 
-if __name__ == "__main__":
-    children.end_with_parent()
+def main(*arguments: str) -> None:
     try:
-        main(sys.argv[1:])
+        _run(arguments)
     except StartupError as error:
         sys.exit(str(error))

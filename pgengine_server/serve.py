@@ -40,10 +40,7 @@ class Child:
         self._start()
 
     def _start(self) -> None:
-        # Standard output is left to the one line with the URL.
-        self.process = children.start(
-            "pgengine_server.part", self.part, *self._args, env=self._env, trusted=True, stdout=sys.stderr
-        )
+        self.process = children.start("pgengine_server.part", self.part, *self._args, env=self._env, trusted=True)
         self._started = self._awake = time.monotonic()
         self._restart_at: float | None = None
 

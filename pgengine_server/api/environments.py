@@ -2,20 +2,16 @@
 
 import asyncio
 import hashlib
-import os
-import sys
-import tempfile
 from collections.abc import Sequence
 from typing import Any
 
-import orjson
 from cachetools import LRUCache
 from starlette.concurrency import run_in_threadpool
 
 from pgengine.envs import catalogue
 from pgengine.envs.catalogue import EnvironmentInfo, EnvironmentSpec
 from pgengine.errors import InvalidInput, Problem
-from pgengine_server.children import without_secrets
+from pgengine_server import errands
 from pgengine_server.settings import Settings
 
 Outcome = EnvironmentInfo | InvalidInput
@@ -81,21 +77,11 @@ class Environments:
             "seconds": self._settings.probe_seconds,
             "specs": [spec.model_dump(mode="json") for spec in specs],
         }
-        # Files, as a pipe would stay open in any process that an environment forks.
-        with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout:
-            stdin.write(orjson.dumps(task))
-            stdin.seek(0)
-            async with self._probes:
-                command = (sys.executable, "-P", "-m", "pgengine_server.api.probe")
-                variables = without_secrets(os.environ)
-                process = await asyncio.create_subprocess_exec(*command, stdin=stdin, stdout=stdout, env=variables)
-                try:
-                    await process.wait()
-                finally:
-                    if process.returncode is None:
-                        process.kill()
-            stdout.seek(0)
-            return [orjson.loads(line) for line in stdout if line.endswith(b"\n")]
+        async with self._probes:
+            with errands.start("pgengine_server.probe", task) as errand:
+                while errand.process.poll() is None:
+                    await asyncio.sleep(0.02)
+                return errand.answers()
 
 
 def _describe_here(spec: EnvironmentSpec) -> Outcome:
@@ -108,4 +94,4 @@ def _describe_here(spec: EnvironmentSpec) -> Outcome:
 def _outcome(line: dict[str, Any]) -> Outcome:
     if "info" in line:
         return EnvironmentInfo.model_validate(line["info"])
-    return InvalidInput(*(Problem(*problem) for problem in line["problems"]))
+    return InvalidInput(*(Problem(**problem) for problem in line["problems"]))

@@ -45,8 +45,12 @@ def collect(db: Database, query_ids: Collection[str]) -> dict[str, bytes]:
 
 
 def unpack(reply: bytes) -> dict[str, Any]:
+    return answer_in(orjson.loads(reply))
+
+
+def answer_in(reply: object) -> dict[str, Any]:
     """The worker's answer, or the exception that it met."""
-    match orjson.loads(reply):
+    match reply:
         case {"answer": dict(answer)}:
             return answer
         case {"problems": problems}:

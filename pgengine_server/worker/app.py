@@ -18,7 +18,6 @@ from pgengine_server import logs, store
 from pgengine_server.settings import Settings
 from pgengine_server.store import Database, leases, wakeups, workers
 from pgengine_server.store.workers import Queue, Worker
-from pgengine_server.worker.training import Training
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ class Role(Protocol):
     def close(self) -> None: ...
 
 
-def work(settings: Settings, queue: Queue, concurrency: int) -> None:
+def work(settings: Settings, queue: Queue, concurrency: int, lazy: bool) -> None:
     logs.configure(settings, queue)
     warnings.simplefilter("ignore", SecurityWarning)  # as root, Celery advises an option that we do not have
     app = wakeups.celery_app(settings)
@@ -42,11 +41,13 @@ def work(settings: Settings, queue: Queue, concurrency: int) -> None:
     stopping = threading.Event()
     role: Role
     if queue == "training":
+        from pgengine_server.worker.training import Training  # each role has imports that the other does without
+
         role = Training(db, settings, me.id, concurrency, stopping)
     else:
-        from pgengine_server.worker.inference import Inference  # loads the kernels, which only this role needs
+        from pgengine_server.worker.inference import Inference
 
-        role = Inference(db, settings)
+        role = Inference(db, settings, lazy=lazy)
 
     @app.task(name=wakeups.TASKS[queue], shared=False)
     def task(*args: str) -> None:
@@ -82,8 +83,8 @@ def _keep(db: Database, settings: Settings, me: Worker, role: Role, stopping: th
     buried = False
     while not stopping.is_set():
         try:
+            workers.beat(db, me)  # first, or a query that waits for a dead worker could find none at all
             buried = buried or _bury_predecessors(db, settings, me)
-            workers.beat(db, me)
             role.sweep()
         except store.Unavailable as error:
             log.warning("%s", error)

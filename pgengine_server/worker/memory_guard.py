@@ -1,4 +1,4 @@
-"""Ends a trainer that eats memory. It has a thread of its own, because a supervisor may be waiting for the database."""
+"""Ends a process that eats memory. It has a thread of its own, because a supervisor may be waiting for the database."""
 
 import itertools
 import threading
@@ -25,7 +25,7 @@ def volunteer(process: psutil.Process) -> None:
 
 
 class MemoryGuard:
-    """Watches one job's process, with those that it starts, until `stop`."""
+    """Watches one job's process, with those that it starts, until it is closed."""
 
     def __init__(self, trainer: psutil.Process, most_growth: int) -> None:
         self._trainer, self._most_growth = trainer, most_growth
@@ -35,7 +35,7 @@ class MemoryGuard:
         """The growth in bytes, if that ended them."""
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self._stopped.set()
 
     def _watch(self) -> None:

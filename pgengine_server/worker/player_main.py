@@ -1,24 +1,18 @@
-"""The process that plays one episode or solves one table, so that no environment can hang or crash a worker.
+"""The errand that plays one episode or solves one table. Its file is the policy."""
 
-Its argument is a folder with the files `task` and `policy`, to which it adds `answer`.
-"""
-
-import os
-import sys
 import traceback
-from pathlib import Path
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
-
-import orjson
 
 from pgengine.analysis import table
 from pgengine.envs import catalogue
 from pgengine.episodes import PlayRequest, play
-from pgengine.errors import InvalidInput, Problem
+from pgengine.errors import InvalidInput
 from pgengine.objective import Objective
 from pgengine.policy import Policy
 from pgengine.validation import Model
-from pgengine_server import children
+from pgengine_server import errands
 
 
 def _answer(task: dict[str, Any], policy: Policy) -> Model:
@@ -30,20 +24,14 @@ def _answer(task: dict[str, Any], policy: Policy) -> Model:
     return play(policy, request, task["seconds"])
 
 
-def main(folder: Path) -> None:
-    children.end_with_parent()
-    task, policy = orjson.loads((folder / "task").read_bytes()), Policy.from_bytes((folder / "policy").read_bytes())
-    reply: dict[str, Any]
+def _reply(task: dict[str, Any], policy: bytes) -> Iterator[object]:
     try:
-        reply = {"answer": _answer(task, policy).model_dump(mode="json")}
+        yield {"answer": _answer(task, Policy.from_bytes(policy)).model_dump(mode="json")}
     except InvalidInput as error:
-        reply = {"problems": error.problems}
+        yield errands.refusal(error)
     except Exception as error:
         traceback.print_exc()
-        reply = {"problems": [Problem("environment", f"it raised {error!r:.500}")]}
-    (folder / "answer").write_bytes(orjson.dumps(reply))
-    os._exit(0)  # without waiting for threads that an environment left behind
+        yield errands.refusal(InvalidInput.of("environment", f"it raised {error!r:.500}"))
 
 
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+main = partial(errands.perform, _reply)

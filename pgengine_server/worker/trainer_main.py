@@ -6,16 +6,10 @@ import itertools
 import logging
 import os
 import signal
-import sys
 from collections import deque
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
-
-from pgengine_server import children
-
-if __name__ == "__main__":
-    children.end_with_parent()  # before the imports below, which may compile for a minute
 
 from pgengine.datasets import reading
 from pgengine.envs.catalogue import import_modules
@@ -81,7 +75,7 @@ def _failure(error: Exception) -> dict[str, Any]:
     return {"code": code, "message": f"{type(error).__name__}: {error}"[:2000]}
 
 
-def main(connection: Connection) -> None:
+def _serve(connection: Connection) -> None:
     # A service manager signals every process of a unit. Stopping is the supervisor's call, after a checkpoint.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
@@ -103,6 +97,6 @@ def main(connection: Connection) -> None:
                 outbox.report({}, last=True, failure=_failure(error))
 
 
-if __name__ == "__main__":
+def main(descriptor: str) -> None:
     with contextlib.suppress(EOFError, ConnectionError):
-        main(Connection(int(sys.argv[1])))
+        _serve(Connection(int(descriptor)))

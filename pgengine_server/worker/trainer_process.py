@@ -6,7 +6,6 @@ import multiprocessing
 import socket
 import struct
 import subprocess
-import sys
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -52,13 +51,8 @@ class TrainerProcess:
         with theirs:
             # Messages have a socket of their own, so an environment may print what it likes.
             descriptor = theirs.fileno()
-            self._child = children.start(
-                "pgengine_server.worker.trainer_main",
-                descriptor,
-                env=self._settings.as_environment(),
-                pass_fds=[descriptor],
-                stdout=sys.stderr,
-            )
+            module, variables = "pgengine_server.worker.trainer_main", self._settings.as_environment()
+            self._child = children.start(module, descriptor, env=variables, pass_fds=[descriptor])
         self._process = psutil.Process(self._child.pid)
         volunteer(self._process)
         self._guard: MemoryGuard | None = None
@@ -118,7 +112,7 @@ class TrainerProcess:
                 while self._busy and time.monotonic() < deadline:
                     self.receive(0.1)
         if self._guard:
-            self._guard.stop()
+            self._guard.close()
         if self._busy or self._spoilt or (self.ready and resident(self._process) > self._baseline + _MOST_GROWTH_BYTES):
             self.close()
             if restart:

@@ -10,7 +10,6 @@ from pgengine.errors import InvalidInput
 from pgengine_server.store import blobs, tables
 from pgengine_server.store.queries import Request
 from pgengine_server.worker import playing
-from pgengine_server.worker.answering import Answering
 from tests.server import faulty_envs
 from tests.server.harness import ROOT, deployment
 
@@ -28,8 +27,8 @@ def play(tmp_path, monkeypatch):
 
         def play(name, **settings):
             query = {"request": {"environment": {"id": name, "max_episode_steps": 300}, "render": False}}
-            means = Answering(site.db, site.settings.model_copy(update=settings), None)
-            return playing.play(means, Request("play", "policy", orjson.dumps(query)))
+            request = Request("play", "policy", orjson.dumps(query))
+            return playing.play(site.db, site.settings.model_copy(update=settings), request)
 
         yield play
 

@@ -1,10 +1,13 @@
 """Real Celery workers, driven through the store. tests/faults/ has them in each set-up, and kills them."""
 
+import subprocess
+import sys
+
 import pytest
 
 from pgengine_server.store import NotFound, checkpoints, jobs
 from pgengine_server.store.policy_cache import PolicyCache
-from tests.server.harness import deployment
+from tests.server.harness import ROOT, deployment
 from tests.server.runs import MODULES, endless, history, outcome, spec, statuses, undisturbed
 
 QUICK = {"checkpoint_seconds": 0.2, "turn_seconds": 0.2, "task_seconds": 2, **MODULES}
@@ -21,6 +24,12 @@ def shared(tmp_path_factory):
 def paused(site, job_id):
     jobs.pause(site.db, job_id)
     return site.job(job_id, lambda job: job.status == "paused")
+
+
+def test_neither_a_worker_nor_serve_loads_the_kernels_to_start():
+    modules = ", ".join(f"pgengine_server.{name}" for name in ("serve", "worker.training", "worker.inference"))
+    code = f"import sys, {modules}; print('numba' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT) == b"False\n"
 
 
 def test_a_job_gives_what_the_library_gives(shared):
