@@ -6,10 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pgengine_server.store import blobs, jobs
+from pgengine_server.store import blobs, jobs, paging
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
-from pgengine_server.store.paging import Page, cut, window
+from pgengine_server.store.paging import Page
 from pgengine_server.store.tables import core
 from pgengine_server.store.tables.core import checkpoints
 from pgengine_server.store.tables.deployments import deployments
@@ -45,11 +45,9 @@ SELECT = sa.select(core.jobs.c.id, *(checkpoints.c[field.name] for field in fiel
 
 def page(db: Database, job_id: str, *, limit: int = 1000, cursor: str | None = None) -> Page[Checkpoint]:
     """A job's checkpoints, by rising step."""
-    query = window(SELECT.where(~checkpoints.c.rewound), checkpoints.c.step, limit, cursor, rising=True)
     with db.read() as connection:
-        rows = connection.execute(query.where(checkpoints.c.job == jobs.find(connection, job_id).number))
-        found = [Checkpoint(*row) for row in rows]
-    return cut(found, limit, lambda last: last.step)
+        query = SELECT.where(checkpoints.c.job == jobs.find(connection, job_id).number, ~checkpoints.c.rewound)
+        return paging.read(connection, query, checkpoints.c.step, limit, cursor, rising=True).of(Checkpoint)
 
 
 def resolve(db: Database, policy: str) -> Checkpoint:

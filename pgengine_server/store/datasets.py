@@ -7,10 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pgengine_server.store import blobs
+from pgengine_server.store import blobs, paging
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import NotFound
-from pgengine_server.store.paging import Page, cut, window
+from pgengine_server.store.paging import Page
 from pgengine_server.store.tables.core import dataset_chunks, datasets, jobs
 from pgengine_server.store.tables.experiments import experiments
 
@@ -72,10 +72,8 @@ def get(db: Database, dataset_id: str) -> Dataset:
 
 def page(db: Database, *, limit: int = 100, cursor: str | None = None) -> Page[Dataset]:
     """Newest first."""
-    query = window(_SELECT, datasets.c.number, limit, cursor)
     with db.read() as connection:
-        found = [Dataset(*row) for row in connection.execute(query)]
-    return cut(found, limit, lambda last: last.number)
+        return paging.read(connection, _SELECT, datasets.c.number, limit, cursor).of(Dataset)
 
 
 def file(db: Database, dataset_id: str) -> bytes:

@@ -11,11 +11,11 @@ from typing import Any, Literal
 import orjson
 import sqlalchemy as sa
 
-from pgengine_server.store import checkpoints, retention
+from pgengine_server.store import checkpoints, paging, retention
 from pgengine_server.store.checkpoints import Checkpoint
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
-from pgengine_server.store.paging import Page, cut, window
+from pgengine_server.store.paging import Page
 from pgengine_server.store.tables.deployments import decisions, deployments, history
 
 Change = Literal["create", "promote", "rollback", "trial", "end_trial", "settings"]
@@ -105,14 +105,14 @@ def target(db: Database, name: str) -> tuple[Deployment | None, list[Checkpoint]
 def page(db: Database, *, limit: int = 100, cursor: str | None = None) -> Page[sa.Row[Any]]:
     """Newest first."""
     with db.read() as connection:
-        return _newest(connection, sa.select(deployments), deployments.c.number, limit, cursor)
+        return paging.read(connection, sa.select(deployments), deployments.c.number, limit, cursor)
 
 
 def changes(db: Database, name: str, *, limit: int = 100, cursor: str | None = None) -> Page[sa.Row[Any]]:
     """Newest first."""
     with db.read() as connection:
         query = sa.select(history).filter_by(deployment=find(connection, name).number)
-        return _newest(connection, query, history.c.version, limit, cursor)
+        return paging.read(connection, query, history.c.version, limit, cursor)
 
 
 def delete(db: Database, name: str, *, discard_log: bool = False) -> None:
@@ -147,10 +147,3 @@ def _record(connection: sa.Connection, new: Deployment, held: set[str], kind: Ch
 
 def _holder(name: str) -> str:
     return f"deployment {name!r}"
-
-
-def _newest(
-    connection: sa.Connection, query: sa.Select[Any], order: sa.Column[int], limit: int, cursor: str | None
-) -> Page[sa.Row[Any]]:
-    rows = connection.execute(window(query, order, limit, cursor)).all()
-    return cut(rows, limit, lambda last: last._mapping[order])

@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from pgengine_server.store import jobs, retention, trials
+from pgengine_server.store import jobs, paging, retention, trials
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
 from pgengine_server.store.idempotency import Idempotency
-from pgengine_server.store.paging import Page, cut, window
+from pgengine_server.store.paging import Page
 from pgengine_server.store.tables import core
 from pgengine_server.store.tables.experiments import experiments
 
@@ -84,10 +84,8 @@ def described(db: Database, experiment_id: str) -> dict[str, Any]:
 
 def page(db: Database, *, limit: int = 100, cursor: str | None = None) -> Page[Experiment]:
     """Newest first."""
-    query = window(_SELECT, experiments.c.number, limit, cursor)
     with db.read() as connection:
-        found = [Experiment(*row) for row in connection.execute(query)]
-    return cut(found, limit, lambda last: last.number)
+        return paging.read(connection, _SELECT, experiments.c.number, limit, cursor).of(Experiment)
 
 
 def running(db: Database) -> list[str]:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from pgengine_server.store import paging
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import NotFound
 from pgengine_server.store.jobs import ENDED, Status, find
-from pgengine_server.store.paging import Page, cut, window
+from pgengine_server.store.paging import Page
 from pgengine_server.store.tables.core import jobs
 from pgengine_server.store.tables.simulators import experience, feeds, live_policies, simulators
 
@@ -132,11 +133,9 @@ def fetch(db: Database, job: int, after: int) -> list[bytes]:
 def page(db: Database, job_id: str, *, limit: int = 100, cursor: str | None = None) -> Page[Simulator]:
     """Newest first."""
     query = sa.select(*(simulators.c[field.name] for field in fields(Simulator)))
-    query = window(query, simulators.c.number, limit, cursor)
     with db.read() as connection:
-        rows = connection.execute(query.where(simulators.c.job == find(connection, job_id).number))
-        found = [Simulator(*row) for row in rows]
-    return cut(found, limit, lambda last: last.number)
+        query = query.filter_by(job=find(connection, job_id).number)
+        return paging.read(connection, query, simulators.c.number, limit, cursor).of(Simulator)
 
 
 # For a lease, inside its transactions.

@@ -10,9 +10,10 @@ from typing import Any, Literal
 import pydantic_core
 import sqlalchemy as sa
 
+from pgengine_server.store import paging
 from pgengine_server.store.database import Database
 from pgengine_server.store.errors import Conflict, NotFound
-from pgengine_server.store.paging import Page, cut, window
+from pgengine_server.store.paging import Page
 from pgengine_server.store.tables.webhooks import deliveries, webhooks
 
 EventType = Literal["job.succeeded", "job.failed", "job.cancelled"]
@@ -83,11 +84,9 @@ def delete(db: Database, webhook_id: str) -> None:
 
 def log(db: Database, webhook_id: str, *, limit: int = 100, cursor: str | None = None) -> Page[Delivery]:
     """Newest first."""
-    query = window(deliveries.select().filter_by(webhook=webhook_id), deliveries.c.number, limit, cursor)
     with db.read() as connection:
-        _find(connection, webhook_id)
-        found = [Delivery(*row) for row in connection.execute(query)]
-    return cut(found, limit, lambda last: last.number)
+        query = deliveries.select().filter_by(webhook=_find(connection, webhook_id).id)
+        return paging.read(connection, query, deliveries.c.number, limit, cursor).of(Delivery)
 
 
 def announce(db: Database, connection: sa.Connection, job: sa.Row[Any]) -> None:

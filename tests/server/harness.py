@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
@@ -38,6 +39,11 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.02)
     return value
+
+
+def together(function, times=8):
+    with ThreadPoolExecutor(times) as pool:
+        return list(pool.map(lambda _: function(), range(times)))
 
 
 def free_port():

@@ -1,7 +1,6 @@
 """Experiments on both databases, with the test in the place of the workers."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from pgengine_server.api.services import Services
 from pgengine_server.store import blobs, experiments, jobs, leases, retention, trials
 from pgengine_server.store.reports import Failure, NewCheckpoint, Progress
 from tests.server.calls import ok, problem
-from tests.server.harness import deployment
+from tests.server.harness import deployment, together
 from tests.server.stored import files
 
 JOB = {"environment": "CartPole-v1", "algorithm": "ppo", "total_steps": 1000}
@@ -52,11 +51,6 @@ def reached(step, score):
     result = {"metric": "return", "score": score, "episodes": 1, "deterministic": True}
     details = {"info": {}} | dict.fromkeys(("evaluation", "greedy", "sampled", "confirmed"), result)
     return Progress(step, checkpoints=[NewCheckpoint(step, details, "digest", [b"policy"])], state=[b"state"])
-
-
-def together(function, times=4):
-    with ThreadPoolExecutor(times) as pool:
-        return list(pool.map(lambda _: function(), range(times)))
 
 
 @pytest.fixture(scope="module", params=["embedded", "postgres"])

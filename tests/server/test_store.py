@@ -30,7 +30,7 @@ from pgengine_server.store.errors import Fenced
 from pgengine_server.store.idempotency import Idempotency
 from pgengine_server.store.reports import Failure, Progress
 from pgengine_server.store.wakeups import Wakeups
-from tests.server.harness import wait_for
+from tests.server.harness import together, wait_for
 from tests.server.stored import SPEC, claim, count, files, lose_worker, progress, started
 
 
@@ -40,11 +40,6 @@ def db(shared):
         connection.execute(tables.core.pins.delete())
         connection.execute(tables.core.jobs.delete())
     return shared.db
-
-
-def together(function, times=8):
-    with ThreadPoolExecutor(times) as pool:
-        return list(pool.map(lambda _: function(), range(times)))
 
 
 def test_one_key_makes_one_job(db):

@@ -1,7 +1,6 @@
 """Webhooks on both databases, against a receiver in this process."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -15,7 +14,7 @@ from pgengine_server.store import jobs, leases, webhooks
 from pgengine_server.store.tables.webhooks import deliveries
 from pgengine_server.worker import courier
 from tests.server.calls import ok, problem
-from tests.server.harness import deployment, wait_for
+from tests.server.harness import deployment, together, wait_for
 from tests.server.stored import SPEC
 
 
@@ -110,8 +109,7 @@ def test_a_refusal_is_retried_for_a_day_and_no_redirect_is_followed(site, receiv
 
 def test_one_worker_takes_a_delivery_and_another_if_it_dies(site, receiver):
     webhook = pinged(site, f"{receiver.url}/200")
-    with ThreadPoolExecutor(4) as pool:
-        [lost] = filter(None, pool.map(lambda _: webhooks.claim(site.db, webhook["id"], 60), range(4)))
+    [lost] = filter(None, together(lambda: webhooks.claim(site.db, webhook["id"], 60)))
     make_due(site)
     deliver(site, webhook)
     webhooks.settle(site.db, lost, "a late word from the first")
