@@ -9,7 +9,7 @@ from benchmarks import rig
 from pgengine_client import Client
 
 TASKS = {"CartPole-v1": 475, "Acrobot-v1": -100, "Pendulum-v1": -200}
-NAMES = {"sb3": "SB3 PPO", "rejax": "rejax PPO", "rejax-sac": "rejax SAC", "rltools": "RLtools SAC"}
+NAMES = {"sb3": "SB3 PPO", "sbx": "SBX PPO", "rejax": "rejax PPO", "rejax-sac": "rejax SAC", "rltools": "RLtools SAC"}
 
 
 def ours(client: Client, environment: str, seed: int) -> float:
@@ -19,7 +19,7 @@ def ours(client: Client, environment: str, seed: int) -> float:
 
 
 def race(client: Client, environment: str, python: str, seeds: int) -> list[str]:
-    names, seconds = list(NAMES)[: 4 if environment == "Pendulum-v1" else 2], defaultdict(list)
+    names, seconds = list(NAMES)[: 5 if environment == "Pendulum-v1" else 3], defaultdict(list)
     with ExitStack() as stack:
         racers = {"ours": lambda seed: ours(client, environment, seed)}
         for name in names:

@@ -6,7 +6,7 @@ import numpy as np
 
 from pgengine.errors import Diverged
 from pgengine.kernels import encoding, estimators
-from pgengine.kernels.compile import Matrix, Matrix64, View, View64
+from pgengine.kernels.compile import Matrix, Matrix64, View64
 from pgengine.kernels.experience import Rollout
 from pgengine.layout import Layout, images
 from pgengine.state import Stateful
@@ -21,14 +21,14 @@ class ObservationEncoder(Stateful):
 
     def __init__(self, layout: Layout, clip: float | None) -> None:
         self.layout, self.features, self.adaptive = layout, layout.features, clip is not None
-        self.moments = np.zeros((layout.width, 4))
+        self.moments = np.zeros((4, layout.width)).T
         self.moments[:, encoding.SCALE], self.moments[layout.stacked :, encoding.COUNT] = 1, -1
         frames = self.moments[: layout.stacked].reshape(layout.frames, -1, 4)
         for box, column, _ in images(layout.space):
             if box.dtype == "uint8":
                 frames[:, column : column + box.width, [encoding.COUNT, encoding.SCALE]] = -1, 1 / 255
         choices = np.concatenate([*[layout.space.columns.choices] * layout.frames, np.zeros(layout.carried, np.int64)])
-        self.encoding = encoding.Encoding(choices, self.moments, clip or math.inf)
+        self.encoding = encoding.Encoding(choices, self.moments.T, clip or math.inf)
 
     def observe(self, observations: Matrix64) -> None:
         if self.adaptive:
@@ -36,10 +36,10 @@ class ObservationEncoder(Stateful):
 
     def encode(self, observations: View64) -> Matrix:
         features = np.empty((len(observations), self.features), np.float32)
-        self.encode_into(observations, features)
+        self.encode_into(np.ascontiguousarray(observations), features)
         return features
 
-    def encode_into(self, observations: View64, features: View) -> None:
+    def encode_into(self, observations: Matrix64, features: Matrix) -> None:
         encoding.encode(self.encoding, observations, features)
 
 

@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from pgengine.kernels import experience, priorities
-from pgengine.kernels.compile import Ints, Matrix, Stream, Vector, Vector64, View64, unchecked
+from pgengine.kernels.compile import Ints, Matrix, Matrix64, Stream, Vector, Vector64, unchecked
 from pgengine.kernels.experience import Rollout
 from pgengine.kernels.random import integers
 from pgengine.layout import Layout
@@ -18,7 +18,7 @@ class Transitions(NamedTuple):
     """Rows of [features | action], as a critic takes them."""
     next_inputs: Matrix
     """The same for the observation to bootstrap from, with room for an action."""
-    outcomes: View64
+    outcomes: Matrix64
     """Rows of [discounted rewards until then, the discount there or 0 on termination, whether the episode ended]."""
 
 
@@ -61,10 +61,10 @@ class ReplayBuffer(Stateful):
         return self.take(places)
 
     def take(self, places: Ints) -> Transitions:
-        rows, shape = np.empty((len(places), self.table.shape[1])), (len(places), self._inputs_width)
-        inputs, next_inputs = np.empty(shape, np.float32), np.empty(shape, np.float32)
-        self._recall(self.table, self.added, places, self._encoding, *self._returns, rows, inputs, next_inputs)
-        return Transitions(inputs, next_inputs, rows[:, -3:])
+        shape = len(places), self._inputs_width
+        batch = Transitions(np.empty(shape, np.float32), np.empty(shape, np.float32), np.empty((len(places), 3)))
+        self._recall(self.table, self.added, places, self._encoding, *self._returns, *batch)
+        return batch
 
     def state_dict(self) -> State:
         return super().state_dict() | {"table": self.table[: len(self)]}

@@ -66,7 +66,7 @@ class Run(Stateful, ABC):
         self.stalled = None
         try:
             # What overflows is caught by name, and ends the run.
-            with np.errstate(all="ignore"), self.crew.shift(lambda: self.steps):
+            with np.errstate(all="ignore"), self.crew.shift():
                 while not self.done:
                     checkpoint = self._iterate(points)
                     if checkpoint or time.perf_counter() >= deadline:

@@ -4,6 +4,7 @@ python solve.py PEER ENVIRONMENT TARGET, then a seed on each line of standard in
 episodes. Building, compiling and evaluating are left out of the time.
 """
 
+import importlib
 import math
 import sys
 import time
@@ -48,26 +49,29 @@ def mean_return(envs: gymnasium.vector.VectorEnv, act: Callable[[np.ndarray], np
     return total / EPISODES
 
 
-def stable_baselines(name: str) -> Start:
+def stable_baselines(name: str, package: str = "stable_baselines3") -> Start:
     import torch
-    from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.vec_env import VecNormalize
 
     torch.set_num_threads(1)
     settings, judges = dict(ZOO[name]), gymnasium.make_vec(name, EPISODES)
     copies, steps, normalize = settings.pop("n_envs"), settings.pop("steps"), settings.pop("normalize", False)
+    if package == "sbx":  # its PPO has no state-dependent exploration
+        settings = {key: value for key, value in settings.items() if "sde" not in key}
 
     def start(seed: int):
         env = make_vec_env(name, copies, seed=seed)
         env = VecNormalize(env) if normalize else env
-        model = PPO("MlpPolicy", env, seed=seed, device="cpu", **settings)
+        model = importlib.import_module(package).PPO("MlpPolicy", env, seed=seed, device="cpu", **settings)
         # The schedules follow the Zoo's whole run, not each stretch of it.
         model._update_current_progress_remaining = lambda done, _: setattr(
             model, "_current_progress_remaining", max(0, 1 - done / steps)
         )
         see = env.normalize_obs if normalize else np.asarray
         judges.reset(seed=seed)
+        if package == "sbx":  # each new model compiles in its first stretch, so that one's training is free
+            model.learn(1024)
         return (
             lambda: model.learn(1024, reset_num_timesteps=False),
             lambda: mean_return(judges, lambda seen: model.predict(see(seen), deterministic=True)[0]),
@@ -137,6 +141,7 @@ def rltools(name: str) -> Start:
 
 PEERS = {
     "sb3": stable_baselines,
+    "sbx": lambda name: stable_baselines(name, "sbx"),
     "rejax": lambda name: rejax(name, "ppo"),
     "rejax-sac": lambda name: rejax(name, "sac"),
     "rltools": rltools,

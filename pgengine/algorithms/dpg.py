@@ -6,6 +6,7 @@ on the target's action, and a delay between the actor's updates. The three diffe
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Annotated, ClassVar, TypeVar
 
 import numpy as np
@@ -113,7 +114,7 @@ class Deterministic(OffPolicy[H]):
         return np.tanh(outputs[:, : self.width]) if self.bounded else outputs[:, : self.width]
 
     @abstractmethod
-    def critic_gradient(self, batch: Transitions, reward_scale: float) -> list[Vector]:
+    def critic_gradient(self, batch: Transitions, reward_scale: float) -> Sequence[Vector]:
         """Sets the critics' gradient, and returns their losses. The target's actions are in `next_inputs`."""
 
     @abstractmethod
@@ -134,15 +135,15 @@ class DDPG(Deterministic[DDPGHyperparameters]):
         )
         return {"actor": hp.network("pi", task, width, constants=width), **critics}
 
-    def critic_gradient(self, batch: Transitions, reward_scale: float) -> list[Vector]:
+    def critic_gradient(self, batch: Transitions, reward_scale: float) -> Sequence[Vector]:
         hp, actions, targets = self.hp, batch.next_inputs[:, self.features :], np.zeros(len(batch.inputs), np.float32)
         if hp.target_policy_noise:
             noise, limit = np.empty(actions.shape, np.float32), 1 if self.bounded else np.inf
             normals(self.stream, hp.target_policy_noise, hp.target_noise_clip, noise)
             actions[:] = np.minimum(np.maximum(actions + noise, -limit), limit)
-        next_q = [target.predict(batch.next_inputs) for target in self.targets.networks.values()]
+        next_q = self.targets.each(lambda target: target.predict(batch.next_inputs))
         soft_targets(batch.outcomes, reward_scale, next_q[0], next_q[-1], 0.0, targets, targets)
-        return [critic.regress(batch.inputs, targets, 1.0) ** 2 for critic in self.critics.networks.values()]
+        return self.critics.each(lambda critic: critic.regress(batch.inputs, targets, 1.0) ** 2)
 
     def action_gradient(self, inputs: Matrix, actions: Matrix) -> tuple[Matrix, Matrix]:
         inputs[:, self.features :], critic = actions, self.critics.networks["first_critic"]

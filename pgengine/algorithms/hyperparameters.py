@@ -74,7 +74,7 @@ class Hyperparameters(Model):
     action_masking: bool = True
     """Obey `info["action_mask"]`, where the environment gives it."""
     cores: Annotated[int, whole(1, 1024)] | None = None
-    """The most processes that step slow environments side by side; by default, one for each core of the worker."""
+    """The most cores for large networks, and processes for slow environments; by default, all of the worker's."""
     device: Literal["cpu", "cuda"] = "cpu"
     """Where networks run; cuda needs torch."""
     backend: Literal["auto", "kernels", "torch"] = "auto"

@@ -4,7 +4,7 @@ layers to predict the value, while a KL term holds its policy still.
 
 import numpy as np
 
-from pgengine.algorithms.base import Algorithm, Metrics
+from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.hyperparameters import Coefficient, Repeats, with_defaults
 from pgengine.algorithms.ppo import PPOHyperparameters, Proximal
 from pgengine.kernels.compile import Matrix
@@ -33,7 +33,6 @@ class PPG(Proximal[PPGHyperparameters]):
     id = "ppg"
     title = "Phasic policy gradient"
     Hyperparameters = PPGHyperparameters
-    supports = Algorithm.supports
     saved = ("auxiliary", "auxiliary_optimizer", "kept", "rollouts")
 
     def __init__(self, hp: PPGHyperparameters, task: Task, seed: int) -> None:

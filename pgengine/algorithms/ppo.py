@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017): ascends mean min(r·A, clip(r, 1 ± ε)·A), r = π/π_old."""
 
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from pgengine.algorithms.base import Algorithm, Metrics
 from pgengine.algorithms.hyperparameters import Coefficient, Count, Positive, Repeats, with_defaults
 from pgengine.algorithms.on_policy import GaeHyperparameters, OnPolicy
+from pgengine.crew import together
 from pgengine.kernels.compile import Vector
 from pgengine.kernels.estimators import clipped_weights
 from pgengine.kernels.experience import Batch
@@ -47,8 +49,10 @@ class Proximal(OnPolicy[H]):
             advantages = self.weigh(part, part.advantages)
             ratio, weights = advantages.copy(), advantages.copy()
             clipped_weights(pi.log_probs, part.log_probs, advantages, clip, ratio, weights)
-            errors = self.critic_gradient(part, hp.vf_coef, clip_vf)
-            self.actor.backward(distribution.gradient(pi, weights, ent_coef))
+            errors, _ = together(
+                partial(self.critic_gradient, part, hp.vf_coef, clip_vf),
+                partial(self.actor.backward, distribution.gradient(pi, weights, ent_coef)),
+            )
             if report:
                 seen.append((ratio, advantages, errors, pi.entropies))
             if hp.target_kl is not None and _approx_kl(ratio) > 1.5 * hp.target_kl:

@@ -1,5 +1,6 @@
 """REINFORCE (Williams, 1992; Sutton and Barto, sections 13.3 and 13.4): the weight is the Monte Carlo return."""
 
+from abc import abstractmethod
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
@@ -61,9 +62,9 @@ class _MonteCarlo(OnPolicy[H]):
         names = ("policy_loss", "entropy_loss", "value_loss")[: 3 if self.critic else 2]
         return dict(zip(names, losses / size, strict=False))
 
+    @abstractmethod
     def _beyond_baseline(self, batch: Batch, steps: int) -> Vector:
         """G − b, after which the baseline learns from G."""
-        raise NotImplementedError
 
 
 class Reinforce(_MonteCarlo[ReinforceHyperparameters]):

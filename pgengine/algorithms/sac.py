@@ -3,6 +3,7 @@ and by the exact sum over actions if it is discrete (Christodoulou, 2019).
 """
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ from pgengine.kernels.compile import Matrix, Vector
 from pgengine.kernels.distributions import MASKED
 from pgengine.kernels.estimators import soft_targets
 from pgengine.networks.architecture import Architecture
+from pgengine.networks.interface import Network
 from pgengine.replay import Transitions
 from pgengine.spaces import Space
 from pgengine.task import Task
@@ -89,45 +91,48 @@ class SAC(OffPolicy[SACHyperparameters]):
 
     def _continuous_step(
         self, batch: Transitions, scale: float, alpha: float, rate: float
-    ) -> tuple[list[Vector], tuple[Matrix, ...], float, float]:
-        actor, (first, second), n = self.policy.actor, self.critics.networks.values(), len(batch.inputs)
+    ) -> tuple[Sequence[Vector], tuple[Matrix, ...], float, float]:
+        actor, (first, second), inputs = self.policy.actor, self.critics.networks.values(), batch.inputs
         # The critics regress on r + γ·(min Q'(s', a') − α·log π(a'|s')), with a' from the current policy.
         next_log_probs, _ = self._draw(actor.predict(batch.next_inputs), batch.next_inputs)
-        first_target, second_target = self.targets.networks.values()
-        next_q1, next_q2 = first_target.predict(batch.next_inputs), second_target.predict(batch.next_inputs)
-        targets = np.empty(n, np.float32)
+        next_q1, next_q2 = self.targets.each(lambda target: target.predict(batch.next_inputs))
+        targets = np.empty(len(inputs), np.float32)
         soft_targets(batch.outcomes, scale, next_q1, next_q2, alpha, next_log_probs, targets)
-        errors = [first.regress(batch.inputs, targets, 0.5), second.regress(batch.inputs, targets, 0.5)]
+        errors = self.critics.each(lambda critic: critic.regress(inputs, targets, 0.5))
         self.critic_optimizer.step(rate)
 
         # The actor climbs the lower critic, through its own actions.
-        outputs = actor.forward(batch.inputs)
-        log_probs, offsets = self._draw(outputs, batch.inputs)
-        q1, q2 = first.forward(batch.inputs), second.forward(batch.inputs)
-        lower = (q1 <= q2).astype(np.float32)
-        d_actions = first.input_gradient(lower, self.width) + second.input_gradient(_ONE - lower, self.width)
+        outputs = actor.forward(inputs)
+        log_probs, offsets = self._draw(outputs, inputs)
+        q1, q2 = self.critics.each(lambda critic: critic.forward(inputs))
+        lower = {first: (q1 <= q2).astype(np.float32)}
+        lower[second] = _ONE - lower[first]
+        d_actions = np.add(*self.critics.each(lambda critic: critic.input_gradient(lower[critic], self.width)))
         d_outputs = np.empty_like(outputs)
-        distributions.pathwise_gradient(outputs, batch.inputs[:, self.features :], offsets, d_actions, alpha, d_outputs)
+        distributions.pathwise_gradient(outputs, inputs[:, self.features :], offsets, d_actions, alpha, d_outputs)
         actor.backward(d_outputs)
         return errors, (q1, q2), -estimators.mean(log_probs), -self.width
 
     def _discrete_step(
         self, batch: Transitions, scale: float, alpha: float, rate: float
-    ) -> tuple[list[Vector], tuple[Matrix, ...], float, float]:
-        actor, critics, n = self.policy.actor, self.critics.networks.values(), len(batch.inputs)
+    ) -> tuple[Sequence[Vector], tuple[Matrix, ...], float, float]:
+        actor, n = self.policy.actor, len(batch.inputs)
         features, next_features = batch.inputs[:, :-1], batch.next_inputs[:, :-1]
         pi, log_pi = softmax(actor.predict(next_features))
-        next_q = np.minimum(*(target.predict(next_features) for target in self.targets.networks.values()))
+        next_q = np.minimum(*self.targets.each(lambda target: target.predict(next_features)))
         targets = scale * batch.outcomes[:, 0] + batch.outcomes[:, 1] * (pi * (next_q - alpha * log_pi)).sum(axis=1)
-        taken, errors = (np.arange(n), batch.inputs[:, -1].astype(int)), []
-        for critic in critics:
-            d_q = np.zeros_like(pi)
-            errors.append(targets - critic.forward(features)[taken])
-            d_q[taken] = errors[-1] / n
+        taken = np.arange(n), batch.inputs[:, -1].astype(int)
+
+        def regress(critic: Network) -> Vector:
+            d_q, error = np.zeros_like(pi), targets - critic.forward(features)[taken]
+            d_q[taken] = error / n
             critic.backward(d_q)
+            return error
+
+        errors = self.critics.each(regress)
         self.critic_optimizer.step(rate)
 
-        logits, q = actor.forward(features), np.minimum(*(critic.predict(features) for critic in critics))
+        logits, q = actor.forward(features), np.minimum(*self.critics.each(lambda critic: critic.predict(features)))
         pi, log_pi = softmax(logits)
         soft_q = q - alpha * log_pi
         actor.backward(pi * (soft_q - (pi * soft_q).sum(axis=1, keepdims=True)) / n)

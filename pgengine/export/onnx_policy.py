@@ -84,7 +84,7 @@ def _observations(g: Graph, signature: Signature) -> str:
 
 
 def _encode(g: Graph, policy: Policy, rows: str) -> str:
-    choices, moments, clip = policy.encoder.encoding
+    (choices, _, clip), moments = policy.encoder.encoding, policy.encoder.moments
     choices = choices[: policy.layout.state.stop]
     counts = np.maximum(choices, 1)
     columns = np.repeat(np.arange(len(choices)), counts)  # of each feature

@@ -42,7 +42,7 @@ def kernel(function: F) -> F:
 
 def summing_kernel(function: F) -> F:
     """A kernel whose sums may be taken in any (fixed) order."""
-    return _compile(function, fastmath=_REORDER)
+    return _compile(function, fastmath=_REORDER, nogil=True)
 
 
 def concurrent_kernel(function: F) -> F:

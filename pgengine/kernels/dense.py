@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgengine.kernels.compile import IntMatrix, Ints, Matrix, Vector, View, kernel, subroutine, view
+from pgengine.kernels.compile import IntMatrix, Ints, Matrix, Vector, View, concurrent_kernel, subroutine, view
 from pgengine.kernels.sharing import matmul, matmul_transposed
 from pgengine.kernels.simd import ADD, ADD_TANH, STORE, TIMES_RELU_SLOPE, TIMES_TANH_SLOPE, strided
 
@@ -74,7 +74,7 @@ def _head(net: Dense, flat: Vector, x: View, outputs: View) -> None:
             outputs[i, j] = flat[net.constants + j - width]
 
 
-@kernel
+@concurrent_kernel
 def forward(net: Dense, inputs: View, kept: Vector, outputs: Matrix) -> None:
     """Unless `kept` is empty, the hidden activations go into it, for the functions below."""
     for start in range(0, len(inputs), BLOCK):
@@ -98,7 +98,7 @@ def _down(net: Dense, layer: int, d: View, x: View, d_x: View) -> None:
         matmul_transposed(net.desks, d, weights, d_x, _slope(net), x, _spare(net))
 
 
-@kernel
+@concurrent_kernel
 def backward(net: Dense, inputs: View, kept: Vector, d_outputs: Matrix, ones: Matrix, gradient: Vector) -> None:
     """The gradient of Σ d_outputs·outputs in the parameters. `ones` is a row of BLOCK ones."""
     head = len(net.layers) - 1
@@ -135,7 +135,7 @@ def _gather(d_outputs: Matrix, rows: Ints, work: Matrix) -> int:
     return count
 
 
-@kernel
+@concurrent_kernel
 def input_gradient(net: Dense, kept: Vector, d_outputs: Matrix, rows: Ints, work: Matrix, d_inputs: Matrix) -> None:
     """The same in the last columns of the inputs, into zeros. `work` is as wide as the two together.
 
@@ -165,7 +165,7 @@ def input_gradient(net: Dense, kept: Vector, d_outputs: Matrix, rows: Ints, work
                 d_inputs[rows[start + i], j] = d_x[i, j]
 
 
-@kernel
+@concurrent_kernel
 def regress(
     net: Dense, inputs: View, kept: Vector, targets: Vector, scale: float, ones: Matrix, gradient: Vector, work: Matrix
 ) -> None:
@@ -188,7 +188,7 @@ def _times_slope(net: Dense, t: Vector, h: Vector, size: int) -> None:
         t[i] *= one - h[i] * h[i] if net.activation == ADD_TANH else one if h[i] > 0 else zero
 
 
-@kernel
+@concurrent_kernel
 def jvp(net: Dense, inputs: View, kept: Vector, direction: Vector, tangent: Matrix) -> None:
     """How the outputs change as the parameters move along `direction`."""
     head = len(net.layers) - 1

@@ -3,18 +3,17 @@
 import math
 from typing import NamedTuple
 
-from pgengine.kernels.compile import Ints, Matrix, Matrix64, View, View64, kernel
+from pgengine.kernels.compile import Ints, Matrix, Matrix64, Vector, Vector64, kernel, subroutine
 
 COUNT, MEAN, SQUARES, SCALE = range(4)
 CENTRE, RADIUS, LOW, HIGH = range(4)
-_ROWS_AT_ONCE = 8  # a column's constants serve for several rows, whose cache lines all stay at hand
 
 
 class Encoding(NamedTuple):
     choices: Ints
     moments: Matrix64
-    """Per column: count, mean, sum of squared deviations, and 1 / standard deviation. A count of −1 marks a
-    column whose scale is fixed, and which is not clipped."""
+    """Four rows: the columns' counts, means, sums of squared deviations, and 1 / standard deviations. A count of −1
+    marks a column whose scale is fixed, and which is not clipped."""
     clip: float
 
 
@@ -29,7 +28,7 @@ class Decoding(NamedTuple):
 def observe(encoding: Encoding, observations: Matrix64) -> None:
     """Adds observations to the running moments."""
     for j in range(observations.shape[1]):
-        m = encoding.moments[j]
+        m = encoding.moments[:, j]
         if m[COUNT] < 0:
             continue
         # Deviations from a value nearby lose no digits, and are exactly 0 in a constant column.
@@ -44,24 +43,42 @@ def observe(encoding: Encoding, observations: Matrix64) -> None:
         m[SCALE] = math.sqrt(m[COUNT] / m[SQUARES]) if m[SQUARES] > 1e-200 else 0.0
 
 
-@kernel
-def encode(encoding: Encoding, observations: View64, features: View) -> None:
+@subroutine
+def _standardised(encoding: Encoding, j: int, value: float) -> float:
+    clip = math.inf if encoding.moments[COUNT, j] < 0 else encoding.clip
+    z = (value - encoding.moments[MEAN, j]) * encoding.moments[SCALE, j]
+    return -clip if z < -clip else clip if z > clip else z
+
+
+@subroutine
+def all_continuous(encoding: Encoding) -> bool:
+    options = 0
+    for j in range(len(encoding.choices)):
+        options += encoding.choices[j]
+    return options == 0
+
+
+@subroutine
+def encode_row(encoding: Encoding, continuous: bool, observation: Vector | Vector64, features: Vector) -> None:
     """Continuous columns are standardised and clipped; discrete ones become one-hot."""
-    moments = encoding.moments
-    for start in range(0, len(observations), _ROWS_AT_ONCE):
-        rows, place = range(start, min(start + _ROWS_AT_ONCE, len(observations))), 0
-        for j, count in enumerate(encoding.choices):
-            mean, scale = moments[j, MEAN], moments[j, SCALE]
-            clip = math.inf if moments[j, COUNT] < 0 else encoding.clip
-            if count:
-                for i in rows:
-                    for option in range(count):
-                        features[i, place + option] = option == observations[i, j]
-            else:
-                for i in rows:
-                    z = (observations[i, j] - mean) * scale
-                    features[i, place] = -clip if z < -clip else clip if z > clip else z
-            place += max(count, 1)
+    if continuous:  # this loop vectorises
+        for j in range(len(encoding.choices)):
+            features[j] = _standardised(encoding, j, observation[j])
+        return
+    place = 0
+    for j, count in enumerate(encoding.choices):
+        for option in range(count):
+            features[place + option] = option == observation[j]
+        if not count:
+            features[place] = _standardised(encoding, j, observation[j])
+        place += max(count, 1)
+
+
+@kernel
+def encode(encoding: Encoding, observations: Matrix64, features: Matrix) -> None:
+    continuous = all_continuous(encoding)
+    for i in range(len(observations)):
+        encode_row(encoding, continuous, observations[i], features[i])
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import math
 
-from pgengine.kernels.compile import Flags, Matrix, Vector, Vector64, View64, kernel, summing_kernel
+from pgengine.kernels.compile import Flags, Matrix, Matrix64, Vector, Vector64, kernel, summing_kernel
 
 
 @kernel
@@ -78,7 +78,7 @@ def clipped_weights(
 
 @kernel
 def soft_targets(
-    outcomes: View64, reward_scale: float, q1: Matrix, q2: Matrix, alpha: float, log_probs: Vector, targets: Vector
+    outcomes: Matrix64, reward_scale: float, q1: Matrix, q2: Matrix, alpha: float, log_probs: Vector, targets: Vector
 ) -> None:
     """r + γ·(min Q(s', a') − α·log π(a'|s')); `outcomes` starts with the columns r and γ."""
     for i in range(len(targets)):
@@ -94,7 +94,7 @@ def backward_sums(values: Vector, carries: Vector, n_envs: int) -> None:
 
 
 @kernel
-def project(probabilities: Matrix, atoms: Vector, outcomes: View64, reward_scale: float, projected: Matrix) -> None:
+def project(probabilities: Matrix, atoms: Vector, outcomes: Matrix64, reward_scale: float, projected: Matrix) -> None:
     """Bellemare et al. (2017): moves each atom to r + γ·z, and adds its mass to the two nearest, in proportion."""
     last = len(atoms) - 1
     per_unit = last / (float(atoms[last]) - atoms[0])

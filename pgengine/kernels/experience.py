@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from pgengine.kernels.compile import Flags, Ints, Matrix, Matrix64, Vector, Vector64, kernel, subroutine
-from pgengine.kernels.encoding import Encoding, encode
+from pgengine.kernels.encoding import Encoding, all_continuous, encode_row
 
 # The columns of an episode's row.
 ENV, RETURN, LENGTH, DISCOUNTED, NEXT_DISCOUNT, CUT_SHORT, COLUMNS = range(7)
@@ -122,38 +122,6 @@ def remember(rollout: Rollout, table: Matrix | Matrix64, added: int) -> None:
         row[-3], row[-2], row[-1] = rollout.rewards[i], rollout.terminated[i], rollout.truncated[i]
 
 
-@subroutine
-def _stretch(
-    table: Matrix | Matrix64,
-    added: int,
-    places: Ints,
-    width: int,
-    n_envs: int,
-    n_steps: int,
-    gamma: float,
-    batch: Matrix64,
-) -> None:
-    """The rows at `places`, each stretched over up to `n_steps` steps of its episode, as far as they are known.
-
-    The last three columns become the discounted sum of the rewards, the discount after it, and whether it ended.
-    """
-    for i, place in enumerate(places):
-        first = last = table[place]
-        total, discount = float(first[-3]), gamma
-        if n_steps > 1:
-            for step in range(1, min(n_steps, 1 + (added - 1 - place) % len(table) // n_envs)):
-                if last[-2] or last[-1]:
-                    break
-                last = table[(place + step * n_envs) % len(table)]
-                total, discount = total + discount * last[-3], discount * gamma
-        row, ahead, arrived = batch[i], batch[i, width:], last[width:]
-        for j in range(len(first) - 3):
-            row[j] = first[j]
-        for j in range(width if n_steps > 1 else 0):
-            ahead[j] = arrived[j]
-        batch[i, -3], batch[i, -2], batch[i, -1] = total, 0.0 if last[-2] else discount, max(last[-2], last[-1])
-
-
 @kernel
 def recall(
     table: Matrix | Matrix64,
@@ -163,15 +131,26 @@ def recall(
     n_envs: int,
     n_steps: int,
     gamma: float,
-    batch: Matrix64,
     inputs: Matrix,
     next_inputs: Matrix,
+    outcomes: Matrix64,
 ) -> None:
-    """Those rows, with their observations encoded as a critic's `inputs`, [features | action], and `next_inputs`."""
-    width = len(encoding.choices)
-    _stretch(table, added, places, width, n_envs, n_steps, gamma, batch)
-    encode(encoding, batch[:, :width], inputs)
-    encode(encoding, batch[:, width : 2 * width], next_inputs)
-    for i in range(len(places)):
-        for j in range(batch.shape[1] - 2 * width - 3):
-            inputs[i, -1 - j] = batch[i, -4 - j]
+    """The rows at `places`, each stretched over up to `n_steps` steps of its episode, as far as they are known.
+
+    The results are those of `pgengine.replay.Transitions`.
+    """
+    width, continuous = len(encoding.choices), all_continuous(encoding)
+    for i, place in enumerate(places):
+        first = last = table[place]
+        total, discount = float(first[-3]), gamma
+        if n_steps > 1:
+            for step in range(1, min(n_steps, 1 + (added - 1 - place) % len(table) // n_envs)):
+                if last[-2] or last[-1]:
+                    break
+                last = table[(place + step * n_envs) % len(table)]
+                total, discount = total + discount * last[-3], discount * gamma
+        outcomes[i, 0], outcomes[i, 1], outcomes[i, 2] = total, 0.0 if last[-2] else discount, max(last[-2], last[-1])
+        encode_row(encoding, continuous, first, inputs[i])
+        encode_row(encoding, continuous, last[width:], next_inputs[i])
+        for j in range(len(first) - 2 * width - 3):
+            inputs[i, -1 - j] = first[-4 - j]

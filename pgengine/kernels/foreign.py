@@ -57,6 +57,13 @@ def _store(_: Any, address: Any, value: Any) -> Any:
     return types.void(types.int64, types.int64), emit
 
 
+def _add(_: Any, address: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.atomic_rmw("add", builder.inttoptr(values[0], _WORD.as_pointer()), values[1], "monotonic")
+
+    return types.void(types.int64, types.int64), emit
+
+
 def _exchange(_: Any, address: Any, expected: Any, value: Any) -> Any:
     """Stores the value if the word is as expected, and says whether it was."""
 
@@ -67,7 +74,7 @@ def _exchange(_: Any, address: Any, expected: Any, value: Any) -> Any:
     return types.boolean(types.int64, types.int64, types.int64), emit
 
 
-call, address, matrix_at, load, store, exchange = map(
-    intrinsic, (_call, _address, _matrix_at, _load, _store, _exchange)
+call, address, matrix_at, load, store, add, exchange = map(
+    intrinsic, (_call, _address, _matrix_at, _load, _store, _add, _exchange)
 )
 usleep = types.ExternalFunction("usleep", types.intc(types.uintc))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pgengine.kernels.compile import Vector, kernel, subroutine, summing_kernel
+from pgengine.kernels.compile import Vector, concurrent_kernel, subroutine, summing_kernel
 
 
 @subroutine
@@ -21,14 +21,14 @@ def norm(flat: Vector) -> float:
     return math.sqrt(total)
 
 
-@kernel
+@concurrent_kernel
 def sgd(parameters: Vector, gradient: Vector, rate: float) -> None:
     step = np.float32(rate)
     for i in range(len(parameters)):
         parameters[i] += step * gradient[i]
 
 
-@kernel
+@concurrent_kernel
 def rmsprop(
     parameters: Vector, gradient: Vector, square: Vector, scale: float, rate: float, decay: float, epsilon: float
 ) -> None:
@@ -40,7 +40,7 @@ def rmsprop(
         parameters[i] += step * g / (np.sqrt(v) + eps)
 
 
-@kernel
+@concurrent_kernel
 def adam(
     parameters: Vector,
     gradient: Vector,
@@ -64,7 +64,7 @@ def adam(
         parameters[i] += step * m / (np.sqrt(v) + eps)
 
 
-@kernel
+@concurrent_kernel
 def blend(target: Vector, source: Vector, tau: float) -> None:
     """Polyak averaging: target += τ·(source − target)."""
     share = np.float32(tau)

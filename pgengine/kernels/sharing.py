@@ -4,13 +4,13 @@ Each such thread watches a desk: a state, then the task. Waking one takes longer
 """
 
 from pgengine.kernels.compile import Vector, View, concurrent_kernel, kernel, subroutine, view
-from pgengine.kernels.foreign import address, exchange, load, matrix_at, store, usleep
+from pgengine.kernels.foreign import add, address, exchange, load, matrix_at, store, usleep
 from pgengine.kernels.simd import ADD, LANES, STORE, dots
 from pgengine.kernels.tiles import multiply, transpose
 
 DESKS, DESK_BYTES = 3, 256
-"""After the desks comes a count of the products that were large enough to share."""
-CLOSED, FREE, RESERVED, POSTED, TAKEN, DONE = range(6)
+"""After the desks comes a count of the multiply-adds in products that were large enough to share."""
+CLOSED, FREE, RESERVED, POSTED, TAKEN, DONE, CALLED, AWAY = range(8)
 _NARROW = 8  # up to this many result columns, dot products beat a tile whose lanes are mostly empty
 _LEAST_DEPTH = 64
 _LEAST_WORK = 2**21  # multiply-adds; with fewer, moving the operands between caches costs what is saved
@@ -57,7 +57,7 @@ def _share(desks: int, a: View, b: View, c: View, how: int, extra: View, room: i
     reserved, parts = 0, 1
     # A large result is shared however little work it is, so that its rows stay in the caches that will read them.
     if c.size * max(a.shape[1], _LEAST_DEPTH) >= _LEAST_WORK and stop >= unit * (DESKS + 1):
-        store(desks + DESKS * DESK_BYTES, load(desks + DESKS * DESK_BYTES) + 1)
+        add(desks + DESKS * DESK_BYTES, c.size * a.shape[1])
         for n in range(DESKS):
             if exchange(desks + n * DESK_BYTES, FREE, RESERVED):
                 reserved, parts = reserved | 1 << n, parts + 1
@@ -104,17 +104,29 @@ def matmul_transposed(desks: int, a: View, b: View, c: View, how: int, extra: Vi
 
 
 @concurrent_kernel
-def stand_by(desk: int) -> None:
-    """Works at an open desk until it is closed."""
+def stand_by(desk: int) -> bool:
+    """Works at an open desk until it is closed, or until it is called away to Python, which it says."""
+    exchange(desk, AWAY, FREE)
     idle = 0
     while load(desk) != CLOSED:
         idle += 1
+        if load(desk) == CALLED and exchange(desk, CALLED, AWAY):
+            return True
         if load(desk) == POSTED and exchange(desk, POSTED, TAKEN):
             _work_at(desk)
             store(desk, DONE)
             idle = 0
         elif idle > _SPINS:
             usleep(100)
+    return False
+
+
+@concurrent_kernel
+def wait_for_call(desk: int) -> None:
+    """Until the thread that was called away is back. If it has not gone yet, the call is withdrawn."""
+    exchange(desk, CALLED, FREE)
+    while load(desk) == AWAY:
+        pass
 
 
 @kernel

@@ -1,8 +1,13 @@
 """Dense networks on the CPU, through the compiled kernels."""
 
+import math
+import threading
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
-from pgengine.crew import DESKS
+from pgengine.crew import DESKS, together
 from pgengine.kernels import dense, optimizers
 from pgengine.kernels.compile import Matrix, Vector, View, unchecked
 from pgengine.kernels.simd import ADD_RELU, ADD_TANH
@@ -13,6 +18,7 @@ _NO_VECTOR, _NO_MATRIX = np.empty(0, np.float32), np.empty((0, 0), np.float32)
 _forward, _backward = unchecked(dense.forward), unchecked(dense.backward)
 _regress, _input_gradient = unchecked(dense.regress), unchecked(dense.input_gradient)
 _FLOAT32 = np.dtype(np.float32)
+_LONG = 2**16
 _ONES = np.ones((1, dense.BLOCK), np.float32)
 
 
@@ -40,10 +46,12 @@ class KernelNetwork:
         self._hidden_units = sum(architecture.hidden)
         self._inputs: View = _NO_MATRIX
         self._kept = _NO_VECTOR
+        self._scratch_lock = threading.Lock()  # a served policy may be asked from several threads
 
     def predict(self, inputs: View) -> Matrix:
         outputs = np.empty((len(inputs), self._outputs_width), _FLOAT32)
-        _forward(self.dense, self._own(inputs), _NO_VECTOR, outputs)
+        with self._scratch_lock:
+            _forward(self.dense, self._own(inputs), _NO_VECTOR, outputs)
         return outputs
 
     def forward(self, inputs: View) -> Matrix:
@@ -98,15 +106,29 @@ class KernelNetwork:
             raise ValueError(f"d_outputs must be contiguous float32 of shape {shape}, as the last outputs were")
 
 
+def _by_halves(kernel: Callable[..., Any], join: Callable[..., Any] = lambda *_: None) -> Any:
+    """Of a long flat array, each half is one of a pair of networks, and is best left to the core that ran it."""
+
+    def run(*arguments: Any) -> Any:
+        if len(arguments[0]) < _LONG:
+            return kernel(*arguments)
+        middle = len(arguments[0]) // (2 * CACHE_LINE) * CACHE_LINE
+        first, second = (
+            [each[half] if isinstance(each, np.ndarray) else each for each in arguments]
+            for half in (slice(middle), slice(middle, None))
+        )
+        return join(*together(lambda: kernel(*first), lambda: kernel(*second)))
+
+    return staticmethod(run)
+
+
 class KernelBackend:
     name: BackendName = "kernels"
     network = KernelNetwork
     zeros = staticmethod(aligned_zeros)
-    norm = staticmethod(optimizers.norm)
-    blend = staticmethod(optimizers.blend)
-    sgd = staticmethod(optimizers.sgd)
-    rmsprop = staticmethod(optimizers.rmsprop)
-    adam = staticmethod(optimizers.adam)
+    norm = _by_halves(optimizers.norm, math.hypot)
+    blend, sgd = _by_halves(optimizers.blend), _by_halves(optimizers.sgd)
+    rmsprop, adam = _by_halves(optimizers.rmsprop), _by_halves(optimizers.adam)
 
     def read(self, flat: Vector) -> Vector:
         return flat.copy()

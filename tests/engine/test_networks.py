@@ -2,6 +2,8 @@ import os
 import platform
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import llvmlite.binding
@@ -11,7 +13,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pgengine.crew import Crew
+from pgengine.crew import Crew, together
 from pgengine.errors import Diverged
 from pgengine.kernels import simd, tiles
 from pgengine.networks.architecture import Architecture
@@ -20,6 +22,8 @@ from pgengine.networks.optimizer import Optimizer
 from pgengine.networks.torch_layers import linear
 from pgengine.networks.weights import Weights
 from pgengine.state import prefixed
+from pgengine.trainer import Trainer
+from tests.engine.probes import quick_spec
 from tests.engine.reference import assert_close, gradients, leaves, network
 
 widths = st.sampled_from([1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 48, 64, 65, 100])
@@ -155,13 +159,50 @@ def test_other_threads_share_large_products_without_changing_a_bit(architecture,
     rng, crew, passes = np.random.default_rng(0), Crew(cores), []
     weights = build(KernelBackend(), architecture, rng)
     net, inputs = weights.networks["net"], rng.standard_normal((rows, architecture.inputs), np.float32)
-    for _ in range(4):  # the second and the fourth try help
-        with crew.shift(lambda: len(passes)):
+    for _ in range(4):  # the second tries help
+        with crew.shift():
             for _ in range(3):
                 net.backward(outputs := net.forward(inputs))
                 passes.append((outputs.tobytes(), weights.gradient.tobytes()))
     assert len(set(passes)) == 1
     assert crew.pace[True] > 0
+
+
+@pytest.mark.parametrize("algorithm", ["sac", "td3", "ppo"])
+def test_twin_networks_run_at_once_without_changing_a_bit(algorithm, monkeypatch):
+    monkeypatch.setattr("pgengine.crew._LEAST_GAIN", 0)  # so that help is kept however busy the machine is
+    settings = {"net_arch": [200, 200], "batch_size": 200} | ({"n_steps": 200} if algorithm == "ppo" else {})
+    states = set()
+    for cores in (1, 2, 3):
+        trainer = Trainer(quick_spec("Pendulum-v1", algorithm, 10**6, cores=cores, **settings))
+        while trainer.steps < (800 if algorithm == "ppo" else trainer.algorithm.hp.learning_starts + 8):
+            trainer.advance(0)
+        assert (trainer.crew.pace[True] > 0) == (cores > 1)
+        states.add(trainer.state())
+    assert len(states) == 1
+
+
+def test_a_call_on_another_thread_has_its_callers_error_state_and_raises_there():
+    crew, started, threads = Crew(2), threading.Event(), []
+    crew.pace[True] = 1.0
+
+    def overflow():
+        threads.append(threading.current_thread())
+        started.set()
+        return np.float32(1e38) * np.float32(10)
+
+    with crew.shift(), np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        together(lambda: started.wait(10), overflow)
+    assert threads != [threading.current_thread()]
+
+
+def test_one_network_answers_several_threads_at_once():
+    rng = np.random.default_rng(0)
+    architecture = Architecture(inputs=8, hidden=(99, 99), outputs=2, activation="tanh")
+    net = build(KernelBackend(), architecture, rng).networks["net"]
+    batches = rng.standard_normal((200, 256, 8), np.float32)
+    with ThreadPoolExecutor(4) as threads:
+        assert np.array_equal(list(threads.map(net.predict, batches)), list(map(net.predict, batches)))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names features of x86")
