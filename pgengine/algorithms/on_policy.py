@@ -132,7 +132,7 @@ class OnPolicy(Stochastic[H]):
         return (1.0, 1.0) if self.task.remote else None
 
     def _corrected(self, r: Rollout, scale: float, values: Vector, next_values: Vector, rho: float, c: float) -> Batch:
-        """As if the present policy had played. So PPO clips around that one (Hilton et al., 2021), not the old one."""
+        """As if the present policy had played."""
         log_probs = self.distribution.likelihood(self.actor.predict(r.features), r.actions).log_probs
         ratios, ended = np.exp(log_probs - r.log_probs), r.terminated | r.truncated
         traces = np.minimum(ratios, rho), self.lam * np.minimum(ratios, c)

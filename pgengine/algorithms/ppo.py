@@ -81,6 +81,11 @@ class PPO(Proximal[PPOHyperparameters]):
     shares_convolutions = True
     supports = Algorithm.supports | {"recurrent", "remote", "text"}
 
+    @property
+    def trace_limits(self) -> None:
+        """It clips around the policy that played. Around the present one, each stale rollout would push it further."""
+        return None
+
 
 def _approx_kl(ratio: Vector) -> float:
     """An unbiased estimate of KL(π_old ‖ π) whose terms are never negative."""

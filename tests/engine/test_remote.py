@@ -104,7 +104,8 @@ def test_interleaved_simulators_give_rollouts_in_which_no_episode_runs_into_anot
 
 
 def test_a_step_is_learnt_from_with_the_probability_that_it_was_drawn_with():
-    relay = Relay(n_steps=16, logits_init=[2, 0, 0], normalize_advantage=False, gamma=0, norm_reward=False)
+    settings = {"logits_init": [2, 0, 0], "normalize_advantage": False, "gamma": 0, "norm_reward": False}
+    relay = Relay(algorithm="a2c", n_steps=16, **settings)
     answer = relay.step(observations=[[0, 0]] * 400)
     relay.step(observations=[[0, 0]] * 400, rewards=[1] * 400, state=answer["state"])
     drawn, algorithm = np.array(answer["actions"]) - 10, relay.trainer.algorithm
@@ -121,6 +122,17 @@ def test_a_step_is_learnt_from_with_the_probability_that_it_was_drawn_with():
     batch, actions = algorithm.estimate(rollout), rollout.actions[:, 0].astype(int)
     assert batch.log_probs == pytest.approx(np.log(1 / 3), rel=1e-4)
     assert batch.advantages == pytest.approx(np.minimum(1, 1 / 3 / old[actions]), rel=1e-4)
+
+
+def test_ppo_stays_near_the_policy_that_played_however_many_rollouts_its_steps_make():
+    relay = Relay(n_steps=64, optimizer="sgd", learning_rate=0.03)  # momentum would carry it past the clip
+    answer = relay.step(observations=[[0, 0]] * 1024)
+    rewards = [int(action == 10) for action in answer["actions"]]
+    relay.step(observations=[[0, 0]] * 1024, rewards=rewards, terminated=[True] * 1024, state=answer["state"])
+    relay.learn()
+    chance = relay.trainer.snapshot().decide(np.zeros((1, 2)), True, None).probabilities[0, 0]
+    assert relay.trainer.steps == 1024
+    assert 1.1 / 3 < chance < 0.5  # from a third, until the others have each lost `clip_range` of theirs, at 0.47
 
 
 class Target(gymnasium.Env):
