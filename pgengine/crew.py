@@ -3,7 +3,7 @@
 import contextvars
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -51,6 +51,14 @@ def together(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
     if errors:
         raise errors[0]
     return own, results[0] if results else second()
+
+
+def each(work: Callable[[A], B], items: Collection[A]) -> Sequence[B]:
+    """`work` on all of them, and on a pair `together`."""
+    if not _helped.get() or len(items) != 2:
+        return list(map(work, items))
+    first, second = items
+    return together(lambda: work(first), lambda: work(second))
 
 
 def _serve(desk: int) -> None:

@@ -13,7 +13,7 @@ from pgengine.request import Request
 from pgengine.spaces import Space
 from pgengine.task import Task
 from pgengine.text.environment import TextEnvironment
-from pgengine.validation import Model, Steps, nearest, real, validate, whole
+from pgengine.validation import SOURCELESS, Model, Steps, nearest, real, validate, whole
 
 
 def _environment_type(value: object) -> str:
@@ -59,6 +59,7 @@ REQUESTS: dict[str, type[TrainRequest]] = {
     name: create_model(
         f"{algorithm.__name__}Request",
         __base__=TrainRequest,
+        __cls_kwargs__=SOURCELESS,
         __doc__=f"{algorithm.title}. Hyperparameters that are left out come from the preset, else from the defaults.",
         algorithm=(cast(Any, Literal)[name], ...),
         hyperparameters=(algorithm.Hyperparameters, Field(default_factory=algorithm.Hyperparameters)),

@@ -12,6 +12,8 @@ from pgengine.errors import InvalidInput, Problem
 
 M = TypeVar("M", bound=BaseModel)
 _MOST_PROBLEMS = 20
+SOURCELESS = {"use_attribute_docstrings": False}
+"""For `create_model`. Searching in vain for each such class's source would add a second to every start."""
 
 
 def _refuse_boolean(value: object) -> object:

@@ -14,6 +14,7 @@ import numpy as np
 from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.hyperparameters import Coefficient, Positive, Repeats, with_defaults
 from pgengine.algorithms.off_policy import OffPolicy, OffPolicyHyperparameters
+from pgengine.crew import each
 from pgengine.kernels.compile import Matrix, Vector
 from pgengine.kernels.estimators import soft_targets
 from pgengine.kernels.random import normals
@@ -141,9 +142,9 @@ class DDPG(Deterministic[DDPGHyperparameters]):
             noise, limit = np.empty(actions.shape, np.float32), 1 if self.bounded else np.inf
             normals(self.stream, hp.target_policy_noise, hp.target_noise_clip, noise)
             actions[:] = np.minimum(np.maximum(actions + noise, -limit), limit)
-        next_q = self.targets.each(lambda target: target.predict(batch.next_inputs))
+        next_q = each(lambda target: target.predict(batch.next_inputs), self.target_networks)
         soft_targets(batch.outcomes, reward_scale, next_q[0], next_q[-1], 0.0, targets, targets)
-        return self.critics.each(lambda critic: critic.regress(batch.inputs, targets, 1.0) ** 2)
+        return each(lambda critic: critic.regress(batch.inputs, targets, 1.0) ** 2, self.critic_networks)
 
     def action_gradient(self, inputs: Matrix, actions: Matrix) -> tuple[Matrix, Matrix]:
         inputs[:, self.features :], critic = actions, self.critics.networks["first_critic"]

@@ -59,6 +59,7 @@ class OffPolicy(Algorithm[H]):
             self._weights(*(name for name in self.architectures if name != "actor")),
         )
         self.targets = Weights(self.backend, **self.critics.architectures)
+        self.critic_networks, self.target_networks = self.critics.networks.values(), self.targets.networks.values()
         self.actor_optimizer = Optimizer(self.actor, hp.optimizer, hp.max_grad_norm, epsilon=1e-8)
         self.critic_optimizer = Optimizer(self.critics, hp.optimizer, hp.max_grad_norm, epsilon=1e-8)
         self.policy = self._policy(self.actor, squash)

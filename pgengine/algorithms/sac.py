@@ -12,6 +12,7 @@ from pydantic import Discriminator, Tag
 from pgengine.algorithms.base import Metrics
 from pgengine.algorithms.hyperparameters import Coefficient, Positive, Repeats
 from pgengine.algorithms.off_policy import OffPolicy, OffPolicyHyperparameters
+from pgengine.crew import each
 from pgengine.distribution import softmax
 from pgengine.kernels import distributions, estimators, optimizers
 from pgengine.kernels.compile import Matrix, Vector
@@ -92,22 +93,22 @@ class SAC(OffPolicy[SACHyperparameters]):
     def _continuous_step(
         self, batch: Transitions, scale: float, alpha: float, rate: float
     ) -> tuple[Sequence[Vector], tuple[Matrix, ...], float, float]:
-        actor, (first, second), inputs = self.policy.actor, self.critics.networks.values(), batch.inputs
+        actor, (first, second), inputs = self.policy.actor, self.critic_networks, batch.inputs
         # The critics regress on r + γ·(min Q'(s', a') − α·log π(a'|s')), with a' from the current policy.
         next_log_probs, _ = self._draw(actor.predict(batch.next_inputs), batch.next_inputs)
-        next_q1, next_q2 = self.targets.each(lambda target: target.predict(batch.next_inputs))
+        next_q1, next_q2 = each(lambda target: target.predict(batch.next_inputs), self.target_networks)
         targets = np.empty(len(inputs), np.float32)
         soft_targets(batch.outcomes, scale, next_q1, next_q2, alpha, next_log_probs, targets)
-        errors = self.critics.each(lambda critic: critic.regress(inputs, targets, 0.5))
+        errors = each(lambda critic: critic.regress(inputs, targets, 0.5), self.critic_networks)
         self.critic_optimizer.step(rate)
 
         # The actor climbs the lower critic, through its own actions.
         outputs = actor.forward(inputs)
         log_probs, offsets = self._draw(outputs, inputs)
-        q1, q2 = self.critics.each(lambda critic: critic.forward(inputs))
+        q1, q2 = each(lambda critic: critic.forward(inputs), self.critic_networks)
         lower = {first: (q1 <= q2).astype(np.float32)}
         lower[second] = _ONE - lower[first]
-        d_actions = np.add(*self.critics.each(lambda critic: critic.input_gradient(lower[critic], self.width)))
+        d_actions = np.add(*each(lambda critic: critic.input_gradient(lower[critic], self.width), self.critic_networks))
         d_outputs = np.empty_like(outputs)
         distributions.pathwise_gradient(outputs, inputs[:, self.features :], offsets, d_actions, alpha, d_outputs)
         actor.backward(d_outputs)
@@ -119,7 +120,7 @@ class SAC(OffPolicy[SACHyperparameters]):
         actor, n = self.policy.actor, len(batch.inputs)
         features, next_features = batch.inputs[:, :-1], batch.next_inputs[:, :-1]
         pi, log_pi = softmax(actor.predict(next_features))
-        next_q = np.minimum(*self.targets.each(lambda target: target.predict(next_features)))
+        next_q = np.minimum(*each(lambda target: target.predict(next_features), self.target_networks))
         targets = scale * batch.outcomes[:, 0] + batch.outcomes[:, 1] * (pi * (next_q - alpha * log_pi)).sum(axis=1)
         taken = np.arange(n), batch.inputs[:, -1].astype(int)
 
@@ -129,10 +130,13 @@ class SAC(OffPolicy[SACHyperparameters]):
             critic.backward(d_q)
             return error
 
-        errors = self.critics.each(regress)
+        errors = each(regress, self.critic_networks)
         self.critic_optimizer.step(rate)
 
-        logits, q = actor.forward(features), np.minimum(*self.critics.each(lambda critic: critic.predict(features)))
+        logits, q = (
+            actor.forward(features),
+            np.minimum(*each(lambda critic: critic.predict(features), self.critic_networks)),
+        )
         pi, log_pi = softmax(logits)
         soft_q = q - alpha * log_pi
         actor.backward(pi * (soft_q - (pi * soft_q).sum(axis=1, keepdims=True)) / n)

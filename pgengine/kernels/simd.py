@@ -17,6 +17,7 @@ _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 # Six rows of this many vectors, with their operands, just fit the registers: 32 with AVX-512, else 16.
 PANEL = 4 if LANES == 16 else 2
+MOST_PACKED_ROWS = 1024
 
 # What a tile does with its sums s and its part e of the extra matrix before it stores them.
 STORE, ADD, ADD_TANH, ADD_RELU, TIMES_TANH_SLOPE, TIMES_RELU_SLOPE = range(6)
@@ -169,6 +170,26 @@ def _transpose_block(_: Any, source: Any, target: Any, i: Any, j: Any) -> Any:
     return types.void(source, target, types.int64, types.int64), emit
 
 
+def _packed(_: Any, b: Any, j: Any) -> Any:
+    """A stand-in for b that holds only the panel from column j on, without gaps, on the caller's stack."""
+    kind = types.float32[:, :]
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        do = _Emitter(context, builder)
+        (b,), j = do.matrices(signature, arguments, 1), arguments[1]
+        room = cgutils.alloca_once(builder, _VECTOR, PANEL * MOST_PACKED_ROWS)
+        room.align = 64
+        start = builder.gep(builder.bitcast(room, b.data.type), [builder.neg(j)])
+        panel, strides = context.make_array(kind)(context, builder), [j.type(4 * PANEL * LANES), b.itemsize]
+        populate_array(panel, start, b.shape, strides, b.itemsize, meminfo=None)
+        with cgutils.for_range(builder, builder.extract_value(b.shape, 0)) as k:
+            for column in (do.plus(j, v * LANES) for v in range(PANEL)):
+                do.store(do.load(do.vector(b, k.index, column)), do.vector(panel, k.index, column))
+        return panel._getvalue()
+
+    return kind(b, types.int64), emit
+
+
 def _dots(_: Any, a: Any, b: Any, c: Any, extra: Any, i: Any, j: Any, add: Any) -> Any:
     """Sets c[r, j] = a[r]·b[j], plus extra[r, j] if `add`, for up to LANES rows r from i on."""
 
@@ -212,4 +233,5 @@ def _strided(_: Any, flat: Any, start: Any, rows: Any, columns: Any, pitch: Any)
 
 strided: Callable[[Vector, int, int, int, int], View] = intrinsic(_strided)
 transpose_block = intrinsic(_transpose_block)
+packed: Callable[[View, int], View] = intrinsic(_packed)
 dots = intrinsic(_dots)

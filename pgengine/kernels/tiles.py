@@ -6,7 +6,7 @@ A row of the result has the same bits whatever other rows are in the batch.
 from collections.abc import Callable
 
 from pgengine.kernels.compile import View, kernel, subroutine
-from pgengine.kernels.simd import LANES, PANEL, tile, transpose_block
+from pgengine.kernels.simd import LANES, MOST_PACKED_ROWS, PANEL, packed, tile, transpose_block
 
 
 def _column_panel(vectors: int, ragged: bool) -> Callable[[View, View, View, View, int, int], None]:
@@ -35,18 +35,28 @@ _full_panel = _column_panel(PANEL, _RAGGED)
 _double_panel = _column_panel(2, ragged=True)
 _triple_panel = _column_panel(3, ragged=True) if PANEL > 3 else _double_panel
 _single_panel = _column_panel(1, ragged=True)
+# A multiply-add takes four cycles and two start in each, so a lone row needs eight sums under way.
+_LONG = 8
+_long_row = tile(1, _LONG, ragged=False)
 
 
 @kernel
 def multiply(a: View, b: View, c: View, how: int, extra: View) -> None:
     """c = finish(a·b, extra). `a` may have any strides; the others' rows are contiguous. `extra` may be `c`."""
     j = 0
+    while len(c) < 4 and j + _LONG * LANES <= c.shape[1]:
+        for i in range(len(c)):
+            _long_row(a, b, c, extra, i, j, how)
+        j += _LONG * LANES
+    # A wide matrix's rows lie so far apart that they evict each other. With enough reuse, a copy pays.
+    pack = len(c) >= 48 and b.size > 8192 and len(b) <= MOST_PACKED_ROWS
     while j < c.shape[1]:
         left = -((j - c.shape[1]) // LANES)
         # A panel of one vector spends its time on loads, so five are split as three and two.
         vectors = 3 if left == 5 and PANEL > 3 else min(left, PANEL)
-        if vectors == PANEL and (_RAGGED or j + PANEL * LANES <= c.shape[1]):
-            _full_panel(a, b, c, extra, j, how)
+        whole = j + PANEL * LANES <= c.shape[1]
+        if vectors == PANEL and (_RAGGED or whole):
+            _full_panel(a, packed(b, j) if pack and whole else b, c, extra, j, how)
         elif vectors == 3:
             _triple_panel(a, b, c, extra, j, how)
         elif vectors == 2:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pgengine.crew import DESKS, together
+from pgengine.crew import DESKS, each
 from pgengine.kernels import dense, optimizers
 from pgengine.kernels.compile import Matrix, Vector, View, unchecked
 from pgengine.kernels.simd import ADD_RELU, ADD_TANH
@@ -113,11 +113,11 @@ def _by_halves(kernel: Callable[..., Any], join: Callable[..., Any] = lambda *_:
         if len(arguments[0]) < _LONG:
             return kernel(*arguments)
         middle = len(arguments[0]) // (2 * CACHE_LINE) * CACHE_LINE
-        first, second = (
-            [each[half] if isinstance(each, np.ndarray) else each for each in arguments]
+        halves = [
+            [argument[half] if isinstance(argument, np.ndarray) else argument for argument in arguments]
             for half in (slice(middle), slice(middle, None))
-        )
-        return join(*together(lambda: kernel(*first), lambda: kernel(*second)))
+        ]
+        return join(*each(lambda half: kernel(*half), halves))
 
     return staticmethod(run)
 

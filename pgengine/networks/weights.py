@@ -1,11 +1,9 @@
 """Networks that are optimised together, in one flat array."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from pgengine.crew import together
 from pgengine.kernels.compile import Vector
 from pgengine.networks.architecture import Architecture, Team
 from pgengine.networks.composed import TeamActor
@@ -14,8 +12,6 @@ from pgengine.state import State, Stateful, prefixed
 
 if TYPE_CHECKING:
     from pgengine.networks.on_torch import TorchNetwork
-
-T = TypeVar("T")
 
 
 class Weights(Stateful):
@@ -41,13 +37,6 @@ class Weights(Stateful):
     @property
     def actor(self) -> Actor:
         return self.networks.get("actor") or self._team
-
-    def each(self, work: Callable[[Network], T]) -> Sequence[T]:
-        """The results for all the networks. Twins may be worked on at once."""
-        if len(self.networks) != 2:
-            return [work(network) for network in self.networks.values()]
-        first, second = self.networks.values()
-        return together(lambda: work(first), lambda: work(second))
 
     def named(self, flat: Flat) -> State:
         """A copy, by name, of an array that is laid out as the parameters are."""

@@ -16,7 +16,7 @@ from pgengine.resolving import complete, settle
 from pgengine.spec import Training, TrainRequest
 from pgengine.text.environment import BuiltIn, Classifier, Pattern, Temperature, TextEnvironment, TopK
 from pgengine.text.info import TextPolicyInfo
-from pgengine.validation import Model, nearest, validate, whole
+from pgengine.validation import SOURCELESS, Model, nearest, validate, whole
 
 BYTES_PER_TRAINED_WEIGHT = 24
 """With its gradient, two moments, the reference's copy and a checkpoint's."""
@@ -73,7 +73,7 @@ def _hyperparameters(name: str) -> type[Tuning]:
         field = copy.copy(algorithm.Hyperparameters.model_fields[key])
         field.default, field.description = default, _MEANINGS.get(key, field.description)
         fields[key] = field.annotation, field
-    return create_model(f"{algorithm.__name__}TextHyperparameters", __base__=base, **fields)
+    return create_model(f"{algorithm.__name__}TextHyperparameters", __base__=base, __cls_kwargs__=SOURCELESS, **fields)
 
 
 HYPERPARAMETERS = {name: _hyperparameters(name) for name in _DEFAULTS}
@@ -81,6 +81,7 @@ REQUESTS: dict[str, type[TrainRequest]] = {
     name: create_model(
         f"{ALGORITHMS[name].__name__}TextRequest",
         __base__=TrainRequest,
+        __cls_kwargs__=SOURCELESS,
         environment=(TextEnvironment, ...),
         algorithm=(cast(Any, Literal)[name], ...),
         hyperparameters=(model, Field(default_factory=model)),

@@ -17,7 +17,7 @@ FINISHES = {
     simd.TIMES_RELU_SLOPE: lambda s, e: s * (e > 0),
 }
 rng = np.random.default_rng(0)
-for rows, inner, columns, how in itertools.product((1, 5, 8, 37), (1, 7, 33), (1, 4, 9, 17, 64, 100), FINISHES):
+for rows, inner, columns, how in itertools.product((1, 3, 5, 8, 50), (1, 7, 83), (1, 4, 9, 17, 64, 100, 150), FINISHES):
     a, b, extra = (
         rng.standard_normal(shape, np.float32) for shape in ((rows, inner), (columns, inner), (rows, columns))
     )
