@@ -3,8 +3,8 @@
 import argparse
 
 import numpy as np
-from rig import table
 
+from benchmarks.rig import table
 from pgengine.intervals import compare, iqm, summarise
 
 RUNS = (5, 8, 10, 20)

@@ -26,14 +26,14 @@ class CartPole {
   }
 }
 
-// A step may be sent again whenever its answer is lost or is a 503: it counts once.
+// A step may be sent again whenever its answer is lost or is a 429 or 503: it counts once.
 async function call(path, body, retry = false) {
   const headers = { "Content-Type": "application/json", ...(KEY && { Authorization: `Bearer ${KEY}` }) };
   for (;;) {
     try {
       const response = await fetch(SERVER + path, { method: body ? "POST" : "GET", headers, body: JSON.stringify(body) });
       if (response.ok) return await response.json();
-      if (!retry || response.status < 502) throw new Error((await response.json()).detail);
+      if (!retry || (response.status < 502 && response.status !== 429)) throw new Error((await response.json()).detail);
     } catch (error) {
       if (!retry || !(error instanceof TypeError)) throw error;
     }

@@ -143,11 +143,14 @@ def _check_support(algorithm: type[Algorithm[H]], hp: H, task: Task) -> None:
     if task.remote and wanted & {"recurrent", "images"}:
         raise InvalidInput.of("init_from", "remote simulators cannot play a recurrent or convolutional policy")
     if algorithm.needs_torch(hp, task):
-        field = "hyperparameters.backend" if hp.device == "cpu" else "hyperparameters.device"
         if hp.backend == "kernels":
-            raise InvalidInput.of(field, "the kernels run only dense layers; convolutions and recurrence need torch")
+            message = "the kernels run only dense layers; convolutions and recurrence need torch"
+            raise InvalidInput.of("hyperparameters.backend", message)
         if importlib.util.find_spec("torch") is None:
-            raise InvalidInput.of(field, "this job needs pgengine's 'torch' extra, which is not installed")
+            causes = (hp.device != "cpu" and "device", hp.backend == "torch" and "backend")
+            cause = next(filter(None, (*causes, asked_by["recurrent"], asked_by["images"])), None)
+            message = "this job needs pgengine's 'torch' extra, which is not installed"
+            raise InvalidInput.of(f"hyperparameters.{cause}" if cause else "algorithm", message)
 
 
 def _alternatives(task: Task, features: set[str]) -> str:

@@ -1,6 +1,7 @@
 """Child processes that cannot outlive their parent, even one killed with SIGKILL."""
 
 import contextlib
+import gc
 import importlib
 import os
 import re
@@ -8,7 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 # Left alone, each library starts a thread per core in every process.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -53,6 +54,17 @@ def _end_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+@contextlib.contextmanager
+def loading() -> Iterator[None]:
+    """Around large imports. They leave little garbage, and looking for it takes a seventh of their time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def fate(returncode: int) -> str:
     if returncode < 0:
         return f"was killed by signal {-returncode} ({signal.strsignal(-returncode)})"
@@ -61,4 +73,6 @@ def fate(returncode: int) -> str:
 
 if __name__ == "__main__":
     _end_with_parent()  # before the import, which may compile for a minute
-    importlib.import_module(sys.argv[1]).main(*sys.argv[2:])
+    with loading():
+        module = importlib.import_module(sys.argv[1])
+    module.main(*sys.argv[2:])

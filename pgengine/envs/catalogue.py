@@ -1,6 +1,7 @@
 """Looks registered environments up, describes them, and builds them."""
 
 import importlib
+import importlib.util
 import sys
 from collections.abc import Iterable
 from contextlib import closing, suppress
@@ -181,6 +182,8 @@ def _checked_kwargs(spec: EnvironmentSpec) -> dict[str, Any]:
 def _registration(environment_id: str) -> EnvSpec:
     # Only an exact match will do: gymnasium.make would import the module named in "module:Name-v0".
     registration = gymnasium.registry.get(environment_id) or agents.registrations().get(environment_id)
+    if registration is None and environment_id.startswith("mpe/") and not importlib.util.find_spec("mpe2"):
+        raise InvalidInput.of("environment.id", "needs pgengine's 'multiagent' extra, which is not installed")
     if registration is None or _placeholder(registration):
         raise InvalidInput.of("environment.id", "unknown environment", nearest(environment_id, environment_ids()))
     return registration
