@@ -6,7 +6,9 @@ A row has one column per scalar of a Box and one per discrete choice, which hold
 import math
 import numbers
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -58,6 +60,11 @@ class _Space(Model):
 
 
 def _numbers(values: list[Any], shape: tuple[int, ...], field: str) -> Rows:
+    if len(shape) == 1 and set(map(type, values)) == {list} and set(map(len, values)) == set(shape):
+        with suppress(TypeError, ValueError, OverflowError):  # a quick way for the usual query; faults are named below
+            flat = list(chain.from_iterable(values))
+            if math.isfinite(sum(flat)):
+                return np.array(flat, np.float64).reshape(len(values), *shape)
     # Left to pick a type, NumPy would give every entry the room of the longest string among them.
     try:
         array = np.array(values, None if isinstance(values[0], np.ndarray) else object)

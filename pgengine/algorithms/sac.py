@@ -133,10 +133,8 @@ class SAC(OffPolicy[SACHyperparameters]):
         errors = each(regress, self.critic_networks)
         self.critic_optimizer.step(rate)
 
-        logits, q = (
-            actor.forward(features),
-            np.minimum(*each(lambda critic: critic.predict(features), self.critic_networks)),
-        )
+        logits = actor.forward(features)
+        q = np.minimum(*each(lambda critic: critic.predict(features), self.critic_networks))
         pi, log_pi = softmax(logits)
         soft_q = q - alpha * log_pi
         actor.backward(pi * (soft_q - (pi * soft_q).sum(axis=1, keepdims=True)) / n)

@@ -5,7 +5,6 @@ from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from starlette.middleware import Middleware
 from starlette.types import ASGIApp
 
 from pgengine.errors import InvalidInput, Problem
@@ -71,8 +70,12 @@ _QUERIES = (acting.act, decisions.give_rewards, kserve.infer)
 
 class _App(FastAPI):
     def build_middleware_stack(self) -> ASGIApp:
-        # Outside even the handler of our own faults, so that a page on another origin can read every error.
-        return Tracing(with_cors(super().build_middleware_stack(), self.state.services.settings))
+        """Ours go around FastAPI's, which a query never enters. So a page on another origin can read a 500 too."""
+        services: Services = self.state.services
+        queries = [route for resource in _RESOURCES for route in resource.router.routes if route.endpoint in _QUERIES]
+        routes = Shortcut(super().build_middleware_stack(), queries, services)
+        guarded = Guard(routes, services.settings, services.keyring)
+        return Tracing(with_cors(kserve.OwnErrors(guarded), services.settings))
 
     def openapi(self) -> dict[str, Any]:
         if self.openapi_schema is None:
@@ -81,16 +84,10 @@ class _App(FastAPI):
 
 
 def create_app(services: Services) -> FastAPI:
-    routes = [route for resource in _RESOURCES for route in resource.router.routes]
     app = _App(
         title="pgengine",
         summary="Train policy-gradient agents and query their policies.",
         version=version("pgengine"),
-        middleware=[
-            Middleware(kserve.OwnErrors),
-            Middleware(Guard, services.settings, services.keyring),
-            Middleware(Shortcut, [route for route in routes if route.endpoint in _QUERIES]),
-        ],
         dependencies=[Depends(refuse_unknown_parameters)],
         exception_handlers={
             **dict.fromkeys((*REFUSALS, Exception), _explain),

@@ -1,18 +1,39 @@
 """The app under Uvicorn."""
 
+import asyncio
 import gc
 import resource
 import socket
+import weakref
 from contextlib import closing, suppress
+from typing import Any, cast
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from pgengine_server import logs
 from pgengine_server.api.app import create_app
 from pgengine_server.api.problems import problem
 from pgengine_server.api.services import Services
 from pgengine_server.settings import Settings
+
+_SHORT_ANSWER_BYTES = 2**16
+
+
+class _OneWrite:
+    """Holds a short answer's headers until its body comes. A second packet costs as much as a small policy."""
+
+    def __init__(self, cycle: RequestResponseCycle) -> None:
+        self._cycle, self._transport, self._held = weakref.proxy(cycle), cycle.transport, b""
+
+    def write(self, data: bytes) -> None:
+        self._held += data
+        if not 0 < self._cycle.expected_content_length < _SHORT_ANSWER_BYTES:
+            self._transport.write(self._held)
+            self._held = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 class _Http(HttpToolsProtocol):
@@ -38,6 +59,8 @@ class _Http(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
         super().on_headers_complete()
+        if self.scope["method"] == "POST" and self.cycle and self.cycle.scope is self.scope:  # else an upgrade
+            self.cycle.transport = cast(asyncio.Transport, _OneWrite(self.cycle))
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0

@@ -18,18 +18,19 @@ class PolicyCache:
     """Least recently used first out, by size. Thread-safe."""
 
     def __init__(self, db: Database, max_bytes: int) -> None:
-        self._lock = threading.Condition()
+        self._lock = threading.RLock()
+        loaded = threading.Condition(self._lock)
         # A policy larger than the cache takes all of it, rather than being loaded for every query.
         self._cache = cachetools.LRUCache[str, Any](
             max_bytes, lambda policy: min(policy.nbytes + _OVERHEAD_BYTES, max_bytes)
         )
 
-        @cachetools.cached(self._cache, key=str, condition=self._lock)
+        @cachetools.cached(self._cache, key=str, condition=loaded)
         def load(checkpoint_id: str) -> Policy:
             refuse_text(checkpoints.resolve(db, checkpoint_id).info, "policy")
             return Policy.from_bytes(checkpoints.file(db, checkpoint_id))
 
-        @cachetools.cached(self._cache, key="text of {}".format, condition=self._lock)
+        @cachetools.cached(self._cache, key="text of {}".format, condition=loaded)
         def load_text(checkpoint_id: str) -> TextPolicy:
             return TextPolicy.from_bytes(checkpoints.file(db, checkpoint_id))
 

@@ -34,7 +34,8 @@ class Keyring:
         self._load()
 
     async def find(self, token: bytes) -> Key | None:
-        digest, now = keys.digest(token), time.monotonic()  # a hash's timing tells nothing of the token
+        digest = keys.digest(token) if token else ""  # a hash's timing tells nothing of the token
+        now = time.monotonic()
         if now - self._tried > FRESH_SECONDS and digest not in self._own:
             self._read()
             if now - self._tried > 2 * FRESH_SECONDS:

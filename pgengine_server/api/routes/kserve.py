@@ -199,8 +199,4 @@ class OwnErrors:
                 await send(held)
             await send(message)
 
-        try:
-            return await self._app(scope, receive, rewrite)
-        except Exception as error:
-            await problems.explain(error)(scope, receive, rewrite)
-            raise
+        return await self._app(scope, receive, rewrite)

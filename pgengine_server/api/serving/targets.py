@@ -47,8 +47,9 @@ class Targets:
         self._overdue: dict[str, asyncio.Task[Target]] = {}
 
     async def get(self, name: str) -> Target:
-        lookup = self._fresh.get(name)
-        if lookup is None:
+        try:
+            lookup = self._fresh[name]
+        except KeyError:
             lookup = self._fresh[name] = asyncio.create_task(self._look_up(name))
         try:
             return await lookup
