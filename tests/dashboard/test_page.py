@@ -274,6 +274,15 @@ def test_a_finite_problem_is_analysed_tabulated_and_played(user, http):
     assert best == pytest.approx(result["optimum"]["probabilities"][0], abs=1e-3)
 
 
+def test_fine_tuning_keeps_the_environments_kwargs(user, http):
+    job = train(http, TINY | {"environment": {"id": "Pendulum-v1", "kwargs": {"g": 3.0}}, "total_steps": 64})
+    user.open(f"policies/{job['id']}")
+    user.press("Fine-tune it", "link")
+    user.sees("Start the job", "button[type=submit]")
+    request = json.loads(shlex.split(user.page.locator("pre").text_content().replace("\\\n", ""))[-1])
+    assert request["environment"]["kwargs"] == {"g": 3.0}
+
+
 def test_an_episode_is_replayed(user, trained):
     user.open(f"policies/{trained['id']}/play")
     user.fill({"max_steps": 3})

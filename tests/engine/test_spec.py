@@ -1,3 +1,5 @@
+import importlib.util
+
 import pytest
 
 from pgengine.algorithms import ALGORITHMS
@@ -89,3 +91,20 @@ def test_a_misspelt_algorithm_field_is_pointed_out():
 def test_no_preset_stops_learning_when_a_job_is_resumed_with_more_steps():
     rates = [preset.hyperparameters.get("learning_rate") for preset in PRESETS.values()]
     assert min(rate["end"] for rate in rates if isinstance(rate, dict)) > 0
+
+
+@pytest.mark.parametrize(
+    ("environment", "algorithm", "settings", "cause"),
+    [
+        ("CartPole-v1", "acktr", {}, "algorithm: .* 'torch' extra"),
+        ("CartPole-v1", "ppo", {"recurrent": "gru"}, "recurrent: .* 'torch' extra"),
+        ("CartPole-v1", "ppo", {"backend": "torch"}, "backend: .* 'torch' extra"),
+        ("CartPole-v1", "ppo", {"device": "cuda"}, "device: .* 'torch' extra"),
+        ("mpe/missing-v4", "maddpg", {}, "environment.id: .* 'multiagent' extra"),
+    ],
+)
+def test_a_missing_extra_is_blamed_on_what_asks_for_it(environment, algorithm, settings, cause, monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None if name in ("torch", "mpe2") else find(name))
+    with pytest.raises(InvalidInput, match=cause):
+        make_spec(environment, algorithm, hyperparameters=settings)

@@ -11,6 +11,7 @@ from pgengine_server.api.access.permissions import PROBES
 from pgengine_server.settings import Settings, StartupError
 from tests.server.calls import TINY, connect, ok, problem, read_events, submit
 from tests.server.harness import deployment
+from tests.server.in_process import serving, stored_policy
 
 KEY = "a-key-for-this-test"
 BEARER = {"Authorization": f"Bearer {KEY}"}
@@ -130,3 +131,13 @@ def test_a_fault_of_the_server_is_a_500_that_tells_nothing(tmp_path):
             connection.exec_driver_sql("UPDATE jobs SET spec = '{}'")
         assert problem(http.get(f"/v1/jobs/{job_id}"), 500)["detail"] == "the server failed; its log has the cause"
         process.wait_until(lambda: "ValidationError" in process.output)
+
+
+def test_a_fault_in_a_query_is_such_a_500_too(tmp_path, monkeypatch):
+    with deployment("embedded", tmp_path) as site, serving(site, {"Connection": "close"}) as http:
+        policy_id = stored_policy(site)
+        monkeypatch.setattr(http.services.bodies, "checked", None)
+        told = problem(http.post(f"/v1/policies/{policy_id}/act", json={"observation": [0] * 4}), 500)["detail"]
+        tensor = {"name": "observation", "shape": [1, 4], "datatype": "FP32", "data": [0] * 4}
+        assert http.post(f"/v2/models/{policy_id}/infer", json={"inputs": [tensor]}).json() == {"error": told}
+        assert told == "the server failed; its log has the cause"

@@ -29,12 +29,14 @@ export default async function newJob(root, { query, signal }) {
     get("v1/datasets", { limit: 200 }, signal),
     recentPolicies(),
   ]);
-  const { clone, mode: asked = "", runs = "one", environment, ...given } = Object.fromEntries(query);
+  const { clone, mode: asked = "", runs = "one", environment, environment_of, ...given } = Object.fromEntries(query);
+  // A policy knows its environment's id, but only its job knows the kwargs.
+  const whole = environment_of && (await get(`v1/jobs/${encodeURIComponent(environment_of)}/environment`, {}, signal));
   const start = clone
     ? await cloned(clone, algorithms.data, signal)
     : {
         mode: Object.hasOwn(MODES, asked) ? asked : "environment",
-        values: { ...given, environment: { id: environment } },
+        values: { ...given, environment: { id: environment, kwargs: whole?.kwargs } },
       };
 
   /** @type {Draft} */

@@ -43,7 +43,11 @@ export default async function policy(root, visit) {
     h("span", { class: "muted" }, "Start a job from this policy:"),
     linkButton(
       "Fine-tune it",
-      href("new", { init_from: id, environment, ...(text && { mode: "text", dataset: job?.dataset }) }),
+      href("new", {
+        init_from: id,
+        environment,
+        ...(text ? { mode: "text", dataset: job?.dataset } : { environment_of: job?.id }),
+      }),
       "small",
     ),
     environment &&
