@@ -10,8 +10,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 run: $(VENV)/.run
 	$(BIN)/pgengine serve $(ARGS)
 
-# The kernels are compiled first, once, rather than by every test process at the same time.
+# Bytecode and kernels are compiled first, once, rather than by each of the hundreds of processes that tests start.
 test: $(VENV)/.test
+	$(BIN)/python -m compileall -q pgengine pgengine_server pgengine_client
 	$(BIN)/python -c "import pgengine.trainer"
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from llvmlite.binding import get_host_cpu_name
 from matplotlib.figure import Figure
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -50,7 +51,7 @@ def main() -> None:
     options = parser.parse_args()
     for opening, command, _, closing in BLOCK.findall(PAGE.read_text()):
         if not options.only or command.split()[0] in options.only:
-            output, page = run(command, options.peers), PAGE.read_text()
+            output, page = f"{run(command, options.peers)}\n\nCPU: {get_host_cpu_name()}.", PAGE.read_text()
             start = page.index(opening) + len(opening)
             PAGE.write_text(f"{page[:start]}{output}\n\n{page[page.index(closing, start) :]}")
             if command.startswith("training"):

@@ -12,7 +12,8 @@ import numpy as np
 from pgengine.kernels import sharing
 from pgengine.kernels.sharing import CALLED, CLOSED, DESK_BYTES, FREE, switch
 
-A, B = TypeVar("A"), TypeVar("B")
+A = TypeVar("A")
+B = TypeVar("B")
 _ROOM = np.zeros((sharing.DESKS + 2) * DESK_BYTES // 8, np.int64)
 _START = -_ROOM.ctypes.data % DESK_BYTES
 DESKS = _ROOM.ctypes.data + _START

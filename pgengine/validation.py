@@ -12,8 +12,8 @@ from pgengine.errors import InvalidInput, Problem
 
 M = TypeVar("M", bound=BaseModel)
 _MOST_PROBLEMS = 20
-SOURCELESS = {"use_attribute_docstrings": False}
-"""For `create_model`. Searching in vain for each such class's source would add a second to every start."""
+SOURCELESS: Any = {"use_attribute_docstrings": False}
+"""For generic and made classes. Searching in vain for the source of each would add seconds to every start."""
 
 
 def _refuse_boolean(value: object) -> object:

@@ -125,7 +125,8 @@ class SAC(OffPolicy[SACHyperparameters]):
         taken = np.arange(n), batch.inputs[:, -1].astype(int)
 
         def regress(critic: Network) -> Vector:
-            d_q, error = np.zeros_like(pi), targets - critic.forward(features)[taken]
+            error: Vector = targets - critic.forward(features)[taken]
+            d_q = np.zeros_like(pi)
             d_q[taken] = error / n
             critic.backward(d_q)
             return error

@@ -3,7 +3,9 @@
 from typing import Annotated, Generic, TypeVar
 
 from fastapi import Header, Path, Query
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
+
+from pgengine.validation import SOURCELESS
 
 T = TypeVar("T")
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in the page.")]
@@ -22,6 +24,7 @@ class Resource(BaseModel):
 
 
 class Page(Resource, Generic[T]):
+    model_config = SOURCELESS
+
     data: list[T]
-    next_cursor: str | None = None
-    """Null on the last page."""
+    next_cursor: str | None = Field(default=None, description="Null on the last page.")

@@ -111,7 +111,7 @@ def test_a_job_without_simulators_lets_others_by_and_comes_back_for_a_step(clien
 def test_only_a_remote_job_takes_steps_and_its_end_ends_the_simulator(client, job, remote):
     with pytest.raises(ApiError, match="remote"):
         client.step(job["id"], batch(None))
-    with pytest.raises(ApiError, match="observations: expected a list of 1"):
+    with pytest.raises(ApiError, match=r"observations\.0: expected a list of 1"):
         client.simulate(gymnasium.make("CartPole-v1"), job_id=remote)
     client.cancel(remote)
     cart = gymnasium.wrappers.TransformObservation(gymnasium.make("CartPole-v1"), lambda o: o[:1], spaces.Box(-5, 5))

@@ -278,7 +278,7 @@ def test_fine_tuning_keeps_the_environments_kwargs(user, http):
     job = train(http, TINY | {"environment": {"id": "Pendulum-v1", "kwargs": {"g": 3.0}}, "total_steps": 64})
     user.open(f"policies/{job['id']}")
     user.press("Fine-tune it", "link")
-    user.sees("Start the job", "button[type=submit]")
+    user.sees("Start the job")
     request = json.loads(shlex.split(user.page.locator("pre").text_content().replace("\\\n", ""))[-1])
     assert request["environment"]["kwargs"] == {"g": 3.0}
 

@@ -59,7 +59,7 @@ class Faulty(gymnasium.Env):
                     _eat()
                 os.wait()
             case "Stammering":
-                os.write(int(sys.argv[1]), b"\0\0\1\0half of a message to the supervisor")
+                os.write(int(sys.argv[-1]), b"\0\0\1\0half of a message to the supervisor")
                 os.kill(os.getpid(), signal.SIGSTOP)
             case "Diverging":
                 return self.observe(), float("nan"), False, False, {}
