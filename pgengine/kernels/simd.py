@@ -57,16 +57,28 @@ class _Emitter:
     def element(self, matrix: Any, row: Any, column: Any) -> Any:
         down, across = cgutils.unpack_tuple(self.builder, matrix.strides)
         offset = self.builder.add(self.builder.mul(row, down), self.builder.mul(column, across))
-        return self._at(matrix, offset)
+        return self.past(matrix.data, offset)
 
     def vector(self, matrix: Any, row: Any, column: Any) -> Any:
         """The address of a run of one row, whose entries must be adjacent."""
-        start = self._at(matrix, self.builder.mul(row, self.builder.extract_value(matrix.strides, 0)))
+        start = self.past(matrix.data, self.builder.mul(row, self.builder.extract_value(matrix.strides, 0)))
         return self.builder.bitcast(self.builder.gep(start, [column]), _VECTOR.as_pointer())
 
-    def _at(self, matrix: Any, offset: Any) -> Any:
-        address = self.builder.gep(self.builder.bitcast(matrix.data, cgutils.voidptr_t), [offset])
-        return self.builder.bitcast(address, matrix.data.type)
+    def past(self, address: Any, offset: Any) -> Any:
+        """So many bytes further on."""
+        moved = self.builder.gep(self.builder.bitcast(address, cgutils.voidptr_t), [offset])
+        return self.builder.bitcast(moved, address.type)
+
+    def opaque(self, value: Any) -> Any:
+        """The same, but the optimiser cannot see where it came from."""
+        return self.builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], side_effect=False)
+
+    def advance(self, variable: Any, matrix: Any, axis: int) -> Any:
+        """The offset or address in a variable, which then moves on by one of the matrix's strides."""
+        now, stride = self.opaque(self.builder.load(variable)), self.builder.extract_value(matrix.strides, axis)
+        move = self.builder.add if now.type == stride.type else self.past
+        self.builder.store(move(now, stride), variable)
+        return now
 
     def splat(self, value: Any) -> Any:
         single = self.builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, _INT(0))
@@ -117,10 +129,11 @@ class _Emitter:
         return self.builder.fadd(s, e) if how == ADD else s
 
 
-def tile(rows: int, vectors: int, ragged: bool) -> Any:
+def tile(rows: int, vectors: int) -> Any:
     """`f(a, b, c, extra, i, j, how)`, which sets the block of c = finish(a·b, extra) that starts at (i, j).
 
-    The sums stay in registers throughout. If `ragged`, the last vector may run past c's last column.
+    The sums stay in registers throughout. A last vector that would run past c's edge is moved back over its neighbour,
+    as masks are slow on some CPUs. A lone vector has none, and is masked.
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -129,21 +142,29 @@ def tile(rows: int, vectors: int, ragged: bool) -> Any:
         i, j, how = arguments[4:]
         down = [do.plus(i, r) for r in range(rows)]
         across = [do.plus(j, v * LANES) for v in range(vectors)]
-        masks = [None] * (vectors - 1) + [do.first_lanes(builder.sub(do.columns(c), across[-1])) if ragged else None]
+        mask = do.first_lanes(builder.sub(do.columns(c), j)) if vectors == 1 else None
+        if mask is None:
+            across[-1] = do.call("llvm.smin.i64", j.type, across[-1], do.plus(do.columns(c), -LANES))
         sums = [[cgutils.alloca_once_value(builder, _constant(0)) for _ in across] for _ in down]
 
-        with cgutils.for_range(builder, do.columns(a)) as k:
-            right = [do.load(do.vector(b, k.index, column), mask) for column, mask in zip(across, masks, strict=True)]
-            for row, row_sums in zip(down, sums, strict=True):
-                left = do.splat(builder.load(do.element(a, row, k.index)))
+        # The loop moves two registers. Left to itself, LLVM steps from row to row, which takes as long as the sums.
+        starts = [do.opaque(do.element(a, row, j.type(0))) for row in down]
+        gaps = [builder.mul(builder.sub(column, j), j.type(4)) for column in across]
+        along_a, in_b = (cgutils.alloca_once_value(builder, at) for at in (j.type(0), do.vector(b, j.type(0), j)))
+        with cgutils.for_range(builder, do.columns(a)):
+            offset, b_row = do.advance(along_a, a, 1), do.advance(in_b, b, 0)
+            right = [do.load(do.past(b_row, gap), mask) for gap in gaps]
+            for start, row_sums in zip(starts, sums, strict=True):
+                left = do.splat(builder.load(do.past(start, offset)))
                 for value, total in zip(right, row_sums, strict=True):
                     builder.store(do.fma(left, value, builder.load(total)), total)
 
         for case in range(TIMES_RELU_SLOPE + 1):
             with builder.if_then(builder.icmp_signed("==", how, how.type(case))):
                 for row, row_sums in zip(down, sums, strict=True):
-                    for column, mask, total in zip(across, masks, row_sums, strict=True):
-                        e = None if case == STORE else do.load(do.vector(extra, row, column), mask)
+                    # All are read before any is written, since `extra` may be c.
+                    parts = [None if case == STORE else do.load(do.vector(extra, row, at), mask) for at in across]
+                    for column, total, e in zip(across, row_sums, parts, strict=True):
                         do.store(do.finish(case, builder.load(total), e), do.vector(c, row, column), mask)
 
     def typed(_: Any, a: Any, b: Any, c: Any, extra: Any, i: Any, j: Any, how: Any) -> Any:
