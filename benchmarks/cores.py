@@ -10,7 +10,7 @@ from benchmarks.training import WORKLOADS, job_for
 from pgengine_client import Client
 
 LARGE = {
-    "PPO, 2 × 512": (WORKLOADS["ppo-wide"] | {"hidden": [512, 512]}, 65_536),
+    "PPO, 2 × 512": (WORKLOADS["ppo-wide"] | {"hidden": [512, 512]}, 131_072),
     "SAC, 2 × 256": (WORKLOADS["sac"], 1500),
 }
 _PEAK = (

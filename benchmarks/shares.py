@@ -24,7 +24,7 @@ def shares(name: str) -> list[str]:
     trainer = Trainer(make_spec(environment, algorithm, hyperparameters=settings, total_steps=10**12))
     trainer.advance(0.5)
     with tempfile.TemporaryDirectory() as folder:
-        record = ["perf", "record", "--quiet", "-e", "cpu-clock", "-p", str(os.getpid()), "sleep", "3"]
+        record = ["perf", "record", "-qe", "cpu-clock", "-o", "perf.data", "-p", str(os.getpid()), "sleep", "3"]
         with subprocess.Popen(record, cwd=folder) as sampler:
             while sampler.poll() is None:
                 trainer.advance(0.05)
