@@ -133,7 +133,8 @@ def usual(algorithm):
 
 def quick_spec(environment, algorithm, total_steps=256, job=None, **hyperparameters):
     fields = {"seed": 0, "n_eval_episodes": 2, "eval_max_steps": 20, "eval_freq": 10**9} | (job or {})
-    hyperparameters = QUICK[algorithm] | hyperparameters
+    # With more cores, a slow machine would step the probes in other processes, where they share no variables.
+    hyperparameters = {"cores": 1} | QUICK[algorithm] | hyperparameters
     if algorithm == "acktr" and hyperparameters.get("backend") == "kernels":
         pytest.skip("acktr runs on torch alone")
     return make_spec(environment, algorithm, total_steps=total_steps, hyperparameters=hyperparameters, **fields)
