@@ -49,8 +49,9 @@ def multiply(a: View, b: View, c: View, how: int, extra: View) -> None:
         for i in range(len(c)):
             _long_row(a, b, c, extra, i, j, how)
         j += _LONG * LANES
-    # A wide matrix's rows lie so far apart that they evict each other. With enough reuse, a copy pays.
-    pack = len(c) >= 48 and b.size > 8192 and len(b) <= MOST_PACKED_ROWS
+    # A wide matrix's rows lie so far apart that they evict each other. With enough reuse a copy pays, unless each
+    # row of a panel is several cache lines long.
+    pack = LANES < 16 and len(c) >= 48 and b.size > 8192 and len(b) <= MOST_PACKED_ROWS
     while j < c.shape[1]:
         left = -((j - c.shape[1]) // LANES)
         # A panel of one vector spends its time on loads, so none is left over.
