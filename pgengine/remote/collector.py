@@ -79,14 +79,14 @@ class RemoteCollector(Stateful):
             self.tally.add(ended)
         return False
 
-    def examine(self) -> Exam | None:
-        """The exam once it is over. Until then, waits a moment for more of it."""
+    def examine(self, policy: Policy) -> Exam | None:
+        """The policy's exam once it is over. Until then, waits a moment for more of it."""
         if self._exam is None:
             episodes, longest = len(self.episodes) // 2, int(self.episodes[:, LENGTH].max())
             # For the steps already on their way, then for each copy to end its episode and play another, twice over.
             most = 2 * max(self._size, _LEAST_AHEAD) + 4 * (longest + _FRAGMENT) * max(self._playing, episodes)
-            self._exam = Exam(Policy.from_bytes(self.best), episodes, most)
-            self._feed.offer(self._exam.policy, SAMPLE, self.steps + self.unlearnt + self._waiting + most)
+            self._exam = Exam(policy, episodes, most)
+            self._feed.offer(policy, SAMPLE, self.steps + self.unlearnt + self._waiting + most)
         tick()
         self._exam.take(rows := self._fetch())
         self.unlearnt += len(rows)

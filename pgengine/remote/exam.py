@@ -1,4 +1,4 @@
-"""A remote job's last act: its best checkpoint, frozen, plays fresh episodes."""
+"""A remote job's last act: a checkpoint, frozen, plays fresh episodes."""
 
 import numpy as np
 

@@ -27,6 +27,8 @@ class RemoteTrainer(Trainer):
         collector = RemoteCollector(feed, algorithm.policy, plan, objective.gamma, 2 * spec.n_eval_episodes)
         evaluator, warm = RecentEpisodes(collector, objective), False  # there are no episodes yet to score `start` by
         super().__init__(spec, state, sources.Source(algorithm, collector, evaluator, warm, sources.lineage(start)))
+        self._finalists, self._marks = list[Policy](), list[float]()
+        """Neither is saved: an interrupted exam starts again."""
 
     def _iterate(self, points: list[Point]) -> Checkpoint | None:
         if self.evaluation_due:
@@ -45,13 +47,25 @@ class RemoteTrainer(Trainer):
         return checkpoint
 
     def _examine(self) -> Checkpoint | None:
-        """The best checkpoint again, scored by its own episodes. Those of training mix the policies before it."""
-        exam = self.collector.examine()
-        self.evaluation_due = exam is None
-        if exam is None or not len(exam.episodes):
+        """The job's policy, scored by its own episodes.
+
+        Those of training mix the policies before a checkpoint, so it may be the best by their merit. Unless it is also
+        the last, the two play first, and the better goes on to the exam.
+        """
+        if not self._finalists:
+            last, best = self.snapshot().frozen(deterministic=False), Policy.from_bytes(self.collector.best)
+            self._finalists = [best] if best.info.step == self.steps else [last, best]
+        final = len(self._finalists) == 1
+        if not (exam := self.collector.examine(self._finalists[len(self._marks)])):
             return None
-        result = summary(exam.episodes, self.algorithm.hp.maximised, deterministic=False)
-        return Checkpoint(exam.policy.info.step, exam.policy, None, result, result)
+        result = summary(exam.episodes, self.algorithm.hp.maximised, False) if len(exam.episodes) else None
+        if final:
+            self.evaluation_due, self._finalists, self.collector.best = False, [], exam.policy.to_bytes()
+            return Checkpoint(exam.policy.info.step, exam.policy, None, result, result) if result else None
+        self._marks.append(result.score if result else -math.inf)
+        if len(self._marks) == len(self._finalists):
+            self._finalists, self._marks = [self._finalists[self._marks.index(max(self._marks))]], []
+        return None
 
 
 class RecentEpisodes:

@@ -293,3 +293,23 @@ def test_the_jobs_evaluation_is_of_the_first_episodes_that_its_best_checkpoint_p
     best = [each for each in trained if each.confirmed][-1]
     assert exam.policy.to_bytes() == best.policy.to_bytes()
     assert (exam.confirmed.score, exam.confirmed.episodes, relay.trainer.steps) == (18, 20 - vanishing, 600)
+
+
+@pytest.mark.parametrize("better", ["best", "last"])
+def test_a_best_checkpoint_that_is_not_the_last_must_beat_it_in_episodes_of_their_own(better):
+    """Training pays less and less. In an exam, a step pays 1 under the `better` policy, and 2 in its second exam."""
+    relay, answer, exams = Relay(total_steps=600, n_steps=60), {"state": None}, []
+    while not relay.trainer.done:
+        step = relay.policy.info.step
+        if step and relay.policy not in exams:
+            exams.append(relay.policy)
+        reward = ((step == 600) == (better == "last")) * (1 + (len(exams) == 3)) if step else -relay.sent
+        answer = relay.step(observations=[[0, 0]] * 10, state=answer["state"])
+        ends = {"rewards": [reward] * 10, "terminated": [True] * 10}
+        answer = relay.step(observations=[[0, 0]] * 10, state=answer["state"], **ends)
+        relay.learn()
+    *trained, final = relay.checkpoints
+    best = [each.step for each in trained if each.confirmed][-1]
+    assert best < 600
+    assert [each.info.step for each in exams] == [600, best, final.step]
+    assert (final.step, final.confirmed.score) == (600 if better == "last" else best, 2)
