@@ -50,11 +50,12 @@ class Bodies:
         return await self._read(request, _file_headers(request), limit, growth)
 
     async def save(self, request: Request, limit: int, file: IO[bytes]) -> None:
-        """For a file that is never in memory."""
+        """For a file that is never parsed in memory. It counts all the same, as a temporary folder may lie there."""
         _check_headers(_file_headers(request), limit)
         while True:
-            message = await request.receive()
+            message = await _in_time(request.receive())
             await run_in_threadpool(file.write, _piece(message, file.tell(), limit))
+            self.hold(file.tell(), growth=1)
             if not message.get("more_body"):
                 return
 

@@ -52,6 +52,7 @@ class DeploymentRequest(Model):
             raise InvalidInput.of("policy", "give either a policy, or observation_space and action_space")
         if self.policy is None:
             policy = rule.uniform(validate(Spaces, spaces))
+            deployments.check_free(db, self.name)  # or a refusal would leave the file behind
             checkpoint = uploads.create(db, policy.to_bytes(), policy.info.model_dump(mode="json"), "uniform")
             logging = logging if "logging" in self.model_fields_set else rule.Logging()
         else:

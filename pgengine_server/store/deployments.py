@@ -60,8 +60,18 @@ def create(db: Database, name: str, values: dict[str, Any], note: str | None = N
         insert = db.insert(deployments).values(**new, **values, created_at=db.now(), updated_at=db.now())
         row = connection.execute(insert.on_conflict_do_nothing().returning(*_COLUMNS)).first()
         if row is None:
-            raise Conflict(f"there is a deployment {name!r} already; promote a policy to change it")
+            raise _taken(name)
         return _record(connection, Deployment(*row), set(), "create", note)
+
+
+def check_free(db: Database, name: str) -> None:
+    with db.read() as connection:
+        if connection.scalar(sa.select(sa.exists().where(deployments.c.name == name))):
+            raise _taken(name)
+
+
+def _taken(name: str) -> Conflict:
+    return Conflict(f"there is a deployment {name!r} already; promote a policy to change it")
 
 
 def change(

@@ -386,3 +386,10 @@ def test_settings_change_only_what_they_name(http):
     call(http, "tuned", "", logging=None)
     assert "decision_id" not in act(http, "tuned", episode="unused")
     assert Policy.from_bytes(http.get("/v1/policies/tuned/file").content).act(SEEN) in (1, 2, 3)
+
+
+def test_a_refused_name_leaves_no_policy_behind(http):
+    deploy(http, "taken", **SPACES)
+    before, other = ok(http.get("/v1/policies")), SPACES | {"action_space": {"type": "discrete", "n": 11}}
+    problem(http.post("/v1/deployments", json={"name": "taken", **other}), 409)
+    assert ok(http.get("/v1/policies")) == before

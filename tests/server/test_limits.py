@@ -113,6 +113,20 @@ def test_bodies_that_together_would_pass_the_cap_are_refused_and_the_rest_answer
     assert sorted(statuses) == [b"200"] * fitting + [b"429"] * (40 - fitting)
 
 
+def test_a_socket_is_read_no_further_than_its_key_until_that_has_passed(capped):
+    address = str(capped.base_url.copy_with(scheme="ws", path=f"/v1/jobs/{submit(capped)}/step"))
+    with open_socket(address, proxy=None, close_timeout=0) as stranger:
+        unsent = memoryview(b"\x82\xff" + (16 * MIB).to_bytes(8) + bytes(16 * MIB))  # a frame, but for its end
+        while unsent and select.select([], [stranger.socket], [], 0.3)[1]:
+            unsent = unsent[stranger.socket.send(unsent, socket.MSG_DONTWAIT) :]
+        assert unsent
+        stranger.socket.shutdown(socket.SHUT_RDWR)
+    with open_socket(address, proxy=None) as hasty:
+        hasty.send("{}")
+        hasty.send(padded(8 * MIB))
+        assert [json.loads(hasty.recv(60)).get("status") for _ in range(2)] == [None, 409]
+
+
 def test_every_kind_of_large_body_shares_the_memory_and_gives_it_back(embedded, monkeypatch):
     policy, large = stored_policy(embedded), padded(2**16 + 1)
     with serving(embedded, max_body_memory_bytes=1) as http:
@@ -126,7 +140,8 @@ def test_every_kind_of_large_body_shares_the_memory_and_gives_it_back(embedded, 
             assert (say("{}"), say(large)) == (None, 409)
             with unfinished_query(http, act, 2**17):
                 wait_for(lambda: http.services.bodies._memory)
-                for path in (act, step, "/v1/jobs", "/v1/webhooks", "/v1/datasets", f"/v2/models/{policy}/infer"):
+                resources = (f"/v1/{name}" for name in ("jobs", "webhooks", "datasets", "policies"))
+                for path in (act, step, f"/v2/models/{policy}/infer", *resources):
                     refusal = http.post(path, content=large)
                     assert "PGENGINE_MAX_BODY_MEMORY_BYTES" in str(ok(refusal, 429))
                     assert refusal.headers["Retry-After"] == "1"

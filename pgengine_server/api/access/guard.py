@@ -20,8 +20,9 @@ from pgengine_server.settings import Settings, StartupError
 from pgengine_server.store import keys
 from pgengine_server.store.keys import Key
 
+READY = '{"ready":true}'
+HELLO_BYTES = 4096
 _HELLO_SECONDS = 10
-_HELLO_BYTES = 4096
 
 
 class _Hello(Model):
@@ -105,7 +106,7 @@ class Guard:
             assert key
             with suppress(Revoked):
                 async with self._open.holding(token or b""):
-                    await socket.send_text('{"ready":true}')
+                    await socket.send_text(READY)
                     return await self._app(socket.scope, *self._accepted(key, receive, send))
         await socket.send_text(bytes((refusal or _unknown(socket.scope)).body).decode())
         return await socket.close(status.WS_1008_POLICY_VIOLATION)
@@ -138,7 +139,7 @@ async def _greeting(socket: WebSocket) -> bytes | None:
         if hello["type"] == "websocket.disconnect":
             raise WebSocketDisconnect
         text = hello.get("text") or hello.get("bytes") or b""
-        return (_Hello.model_validate_json(text[:_HELLO_BYTES]).api_key or "").strip().encode()
+        return (_Hello.model_validate_json(text[:HELLO_BYTES]).api_key or "").strip().encode()
     return None
 
 
