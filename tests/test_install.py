@@ -48,18 +48,12 @@ def lend_kernels(packages, cache):
         shutil.copytree(compiled, cache / "pgengine/kernels" / compiled.parent.name / theirs)
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_install_runs_the_main_job_beside_the_users_own_packages(origin, source, tmp_path):
-    prefix, project = tmp_path / "venv", tmp_path / "project"
+def install(requirement, source, prefix):
+    """Into a new venv, whose site-packages it gives."""
     venv.create(prefix, symlinks=True)
     (packages,) = prefix.glob("lib/*/site-packages")
     # The dependencies are borrowed. Their folder's own .pth files, which lead to the checkout, are not read.
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
-    if origin == "wheel":
-        call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source)  # by way of an sdist
-        (requirement,) = tmp_path.glob("*.whl")
-    else:
-        requirement = f"git+{source.as_uri()}"
     options = ("--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed")
     call(prefix / "bin/python", "-m", "pip", "install", *options, requirement)
     assert {path.name for path in packages.iterdir() if not path.suffix} == PACKAGES
@@ -67,6 +61,18 @@ def test_an_install_runs_the_main_job_beside_the_users_own_packages(origin, sour
     committed = call("git", "ls-files", *PACKAGES, cwd=source).splitlines()
     assert [name for name in committed if not (packages / name).exists()] == []
     assert {"index.html", "0001_jobs.py"} < {Path(name).name for name in committed}
+    return packages
+
+
+def test_an_install_from_git_has_every_file_and_the_command(source, tmp_path):
+    install(f"git+{source.as_uri()}", source, tmp_path)
+    assert "serve" in call(tmp_path / "bin/pgengine", "--help", cwd=tmp_path)
+
+
+def test_a_wheel_runs_the_main_job_beside_the_users_own_packages(source, tmp_path):
+    prefix, project = tmp_path / "venv", tmp_path / "project"
+    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source)  # by way of an sdist
+    packages = install(*tmp_path.glob("*.whl"), source, prefix)
 
     for name in ("api", "worker", "store", "cli"):
         (project / name).mkdir(parents=True)

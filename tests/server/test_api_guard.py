@@ -10,7 +10,7 @@ from pgengine_server.api import check_exposure
 from pgengine_server.api.access.permissions import PROBES
 from pgengine_server.settings import Settings, StartupError
 from tests.server.calls import TINY, connect, ok, problem, read_events, submit
-from tests.server.harness import deployment
+from tests.server.harness import deployment, wait_for
 from tests.server.in_process import serving, stored_policy
 
 KEY = "a-key-for-this-test"
@@ -25,13 +25,13 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def keyless(site):
-    with connect(site.api(allowed_hosts="rl.test")) as client:
+    with serving(site, allowed_hosts="rl.test") as client:
         yield client
 
 
 @pytest.fixture(scope="module")
 def keyed(site):
-    with connect(site.api(api_key=KEY)) as client:
+    with serving(site, api_key=KEY) as client:
         yield client
 
 
@@ -113,7 +113,7 @@ def test_a_shutdown_ends_open_streams_cleanly(site, keyless):
 
 
 def test_the_api_says_503_while_the_database_is_away(tmp_path):
-    with deployment("postgres", tmp_path) as site, connect(site.api()) as http:
+    with deployment("postgres", tmp_path) as site, serving(site) as http:
         name = site.db.engine.url.database
         with psycopg.connect(os.environ["PGENGINE_TEST_POSTGRES_URL"], autocommit=True) as admin:
             admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
@@ -124,13 +124,13 @@ def test_the_api_says_503_while_the_database_is_away(tmp_path):
         ok(http.get("/health"))
 
 
-def test_a_fault_of_the_server_is_a_500_that_tells_nothing(tmp_path):
-    with deployment("embedded", tmp_path) as site, connect(process := site.api()) as http:
+def test_a_fault_of_the_server_is_a_500_that_tells_nothing(tmp_path, caplog):
+    with deployment("embedded", tmp_path) as site, serving(site) as http:
         job_id = submit(http)
         with site.db.write() as connection:
             connection.exec_driver_sql("UPDATE jobs SET spec = '{}'")
         assert problem(http.get(f"/v1/jobs/{job_id}"), 500)["detail"] == "the server failed; its log has the cause"
-        process.wait_until(lambda: "ValidationError" in process.output)
+        wait_for(lambda: "ValidationError" in caplog.text)
 
 
 def test_a_fault_in_a_query_is_such_a_500_too(tmp_path, monkeypatch):

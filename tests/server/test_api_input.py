@@ -13,8 +13,9 @@ from pgengine.algorithms import ALGORITHMS
 from pgengine.jobs import KINDS
 from pgengine.spec import REQUESTS
 from pgengine_server.store import leases, reports
-from tests.server.calls import OBSERVATION, TINY, connect, ok, problem, read_events, submit
+from tests.server.calls import OBSERVATION, TINY, ok, problem, read_events, submit
 from tests.server.harness import deployment
+from tests.server.in_process import serving
 
 LIMITS = {"max_body_bytes": 2**21, "max_dataset_bytes": 2**22}
 PPO = '"environment": "CartPole-v1", "algorithm": "ppo"'
@@ -28,7 +29,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def http(site):
-    with connect(site.api()) as client:
+    with serving(site) as client:
         yield client
 
 

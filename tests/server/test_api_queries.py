@@ -1,4 +1,4 @@
-"""Action queries, in the API process and on inference workers, in each set-up."""
+"""Action queries, in the API process and on inference workers."""
 
 import json
 import math
@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from pgengine.policy import Policy
-from pgengine.query import Query, answer
 from tests.server.calls import OBSERVATION, TINY, connect, ok, problem, train
 from tests.server.harness import deployment, wait_for
+from tests.server.in_process import serving
 
 PENDULUM = TINY | {"environment": "Pendulum-v1", "total_steps": 64}
 
@@ -23,7 +23,7 @@ def servers(tmp_path_factory):
     """Two APIs on one database: one answers itself, and for the other every policy is too large."""
     with deployment("embedded", tmp_path_factory.mktemp("queries")) as site:
         site.worker("training")
-        with connect(process := site.api()) as here, connect(site.api(max_api_policy_bytes=100)) as there:
+        with connect(process := site.api()) as here, serving(site, max_api_policy_bytes=100) as there:
             yield SimpleNamespace(
                 process=process,
                 here=here,
@@ -129,12 +129,3 @@ def test_with_no_inference_worker_only_large_policies_are_unavailable(servers):
     finally:
         servers.worker.send_signal(signal.SIGCONT)
     wait_for(lambda: ask(servers.there, servers.cartpole, query).status_code == 200)
-
-
-@pytest.mark.parametrize("setup", ["redis", "rabbitmq"])
-def test_a_scaled_server_trains_and_answers_on_workers_as_the_library_does(setup, tmp_path):
-    query = {"observations": [OBSERVATION] * 20, "deterministic": False, "seed": 1}
-    with deployment(setup, tmp_path, inference="worker") as site, connect(site.serve()) as http:
-        job = train(http)
-        policy = Policy.from_bytes(http.get(f"/v1/policies/{job['id']}/file").content)
-        assert ok(ask(http, job, query)) == answer(policy, Query(**query)) | {"policy_id": job["policy_id"]}

@@ -7,7 +7,10 @@ import gymnasium
 import httpx
 import pytest
 
+from pgengine.policy import Policy
+from pgengine.query import Query, answer
 from pgengine_server.store import workers
+from tests.server.calls import OBSERVATION
 from tests.server.harness import free_port, healthy, running, wait_for
 from tests.server.runs import MODULES, endless, history, outcome, undisturbed
 
@@ -24,9 +27,15 @@ def test_the_main_job(site):
         observation, _ = env.reset(seed=0)
         terminated = truncated = False
         while not (terminated or truncated):
-            answer = client.post(f"/policies/{job['id']}/act", json={"observation": observation.tolist()})
-            observation, _, terminated, truncated, _ = env.step(answer.json()["action"])
+            reply = client.post(f"/policies/{job['id']}/act", json={"observation": observation.tolist()})
+            observation, _, terminated, truncated, _ = env.step(reply.json()["action"])
         assert not terminated
+
+        query = {"observations": [OBSERVATION] * 20, "deterministic": False, "seed": 1}
+        expected = answer(Policy.from_bytes(client.get(f"/policies/{job['id']}/file").content), Query(**query))
+        assert client.post(f"/policies/{job['id']}/act", json=query).json() == expected | {
+            "policy_id": job["policy_id"]
+        }
 
 
 def test_a_job_survives_everything_that_can_happen_to_the_server(embedded):
