@@ -15,6 +15,11 @@ def run(*arguments):
     return result.stdout
 
 
+def table(*arguments):
+    """The words of each line. The spaces between them depend on what other tests have left on the server."""
+    return [line.split() for line in run(*arguments).splitlines()]
+
+
 def refusal(*arguments):
     result = invoke(*arguments)
     assert (result.exit_code, result.stdout) == (1, "")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import pgengine
-from tests.client.commands import invoke, refusal, run
+from tests.client.commands import invoke, refusal, run, table
 from tests.server.calls import ENDLESS, TINY
 from tests.server.harness import ROOT, free_port, wait_for
 
@@ -40,7 +40,7 @@ def test_train_shows_progress_and_prints_an_address_that_answers(client):
 
 def test_a_jobs_results_are_printed(client, job, tmp_path, monkeypatch):
     assert json.loads(run("job", job["id"])) == job
-    assert f"{job['id']}  succeeded" in run("jobs", "--status", "succeeded")
+    assert [job["id"], "succeeded"] in [row[:2] for row in table("jobs", "--status", "succeeded", "--limit", 1000)]
     assert len(json.loads(run("jobs", "--limit", 1, "--json"))) == 1
     assert len(run("curves", job["id"], "eval/mean_reward").splitlines()) == 1 + 4
     assert job["policy_id"] in run("checkpoints", job["id"])
@@ -68,7 +68,8 @@ def test_a_job_is_steered(client):
 
 def test_ctrl_c_leaves_the_job_running_and_says_so(client):
     job_id = client.submit(**ENDLESS)["id"]
-    with subprocess.Popen([*COMMAND, "watch", job_id], stderr=subprocess.PIPE, text=True) as process:
+    command = ["env", "--default-signal=INT", *COMMAND, "watch", job_id]  # a shell's background jobs ignore it
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert job_id in process.stderr.readline()
         process.send_signal(signal.SIGINT)
         output = process.stderr.read()

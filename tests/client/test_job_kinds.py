@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pgengine_client import ApiError
-from tests.client.commands import invoke, refusal, run
+from tests.client.commands import invoke, refusal, run, table
 from tests.client.conftest import KEY
 from tests.server.calls import TINY, connect, ok, problem
 from tests.server.harness import wait_for
@@ -32,7 +32,7 @@ def test_imitate_then_reinforce_with_the_sources_deleted_on_the_way(client, tmp_
     (tmp_path / "expert.csv").write_text("\r\n".join(["x;v;angle;spin;Action", *rows]), "utf-8-sig")
     assert "choosing from: x,v,angle,spin" in refusal("datasets", "upload", tmp_path / "expert.csv")
     dataset = run("datasets", "upload", tmp_path / "expert.csv", "--observation", "x,v,angle,spin").strip()
-    assert f"{dataset}  2000  expert.csv" in run("datasets", "list")
+    assert [dataset, "2000", "expert.csv"] in table("datasets", "list")
 
     imitation = client.submit("CartPole-v1", "mle", dataset=dataset, total_steps=30_000, seed=0)
     run("datasets", "delete", dataset)

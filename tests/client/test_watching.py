@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from pgengine_client import ApiError
-from tests.client.commands import run
+from tests.client.commands import run, table
 from tests.server.calls import TINY
 
 
@@ -19,7 +19,7 @@ def test_a_job_is_followed_found_and_saved(client, tmp_path):
     assert list(client.jobs(id=[job_id])) == [ended]
     assert list(client.jobs(id=[])) == []
     assert job_id in run("jobs", "--search", "=1+1", "--sort", "score", "--ascending")
-    assert ["eval/score", "4", "512"] in [line.split()[:3] for line in run("curves", job_id, "--list").splitlines()]
+    assert ["eval/score", "4", "512"] in [row[:3] for row in table("curves", job_id, "--list")]
     assert run("curves", job_id, "eval/score", "--min-step", 200, "--max-step", 400).count("eval/score") == 2
     with client.save_curves(job_id, tmp_path / "curves.csv", "eval/score", max_points=1).open() as file:
         assert [(row["job_name"], row["step"]) for row in csv.DictReader(file)] == [("'=1+1", "512")]
