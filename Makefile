@@ -14,7 +14,7 @@ run: $(VENV)/.run
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q pgengine pgengine_server pgengine_client
 	$(BIN)/python -c "import pgengine.trainer"
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Only this needs Node, for the dashboard's JavaScript.
 lint: $(VENV)/.test node_modules

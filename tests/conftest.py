@@ -15,6 +15,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Long waits first, beside tests that only compute, and short files last, so that no core stands idle."""
+    ranks = {"faults": 0, "engine": 1, "dashboard": 2, "server": 4, "text": 5}
+    items.sort(key=lambda item: ranks.get(item.path.parent.name, 3))
+
+
 class Receiver(BaseHTTPRequestHandler):
     """Answers with the status in its path. /drip never ends its headers, and /endless its body."""
 

@@ -62,21 +62,25 @@ def fitting(action_space, but=()):
 
 
 class Probe(gymnasium.Env):
-    """Shows `observe(rng)`, pays `reward(observation, action)`, and terminates after `length` steps, if ever."""
+    """Shows `observe(rng)` or 1, pays `reward(observation, action)`, and terminates after `length` steps, if ever."""
 
     def __init__(self, observation_space, action_space, observe, reward, length):
         self.observation_space, self.action_space = observation_space, action_space
         self.observe, self.reward, self.length = observe, reward, length
 
     def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.steps, self.observation = 0, self.observe(self.np_random)
+        if self.observe:  # seeding takes as long as all the rest of a step
+            super().reset(seed=seed)
+        self.steps, self.observation = 0, self.show()
         return self.observation, {}
+
+    def show(self):
+        return self.observe(self.np_random) if self.observe else np.ones(1, np.float32)
 
     def step(self, action):
         assert self.action_space.contains(action), action
         self.steps += 1
-        reward, self.observation = self.reward(self.observation, action), self.observe(self.np_random)
+        reward, self.observation = self.reward(self.observation, action), self.show()
         return self.observation, reward, self.steps == self.length, False, {}
 
 
@@ -86,7 +90,7 @@ def register(make, **registration):
     return name
 
 
-def probe(reward, actions=UNIT, observations=UNIT, observe=lambda rng: np.ones(1, np.float32), length=1, limit=None):
+def probe(reward, actions=UNIT, observations=UNIT, observe=None, length=1, limit=None):
     return register(lambda: Probe(observations, actions, observe, reward, length), max_episode_steps=limit)
 
 
