@@ -68,6 +68,8 @@ def bulk(client: Client, rows: int) -> list[str]:
     marks.append(time.perf_counter())
     client.estimate(name, dataset["id"])
     marks.append(time.perf_counter())
+    client.train(None, "offline_pg", dataset=dataset["id"], total_steps=10**6)
+    marks.append(time.perf_counter())
     assert dataset["rows"] == rows
     return [f"{rows:,}", *(f"{rate:,.0f}" for rate in rows / spent), *(f"{span:.2f} s" for span in np.diff(marks))]
 
@@ -115,7 +117,7 @@ def main() -> None:
     with rig.server() as client:
         rig.table(["Per second", "1 connection", "64 connections"], throughput(client, options.seconds))
         header = ["Log", "Decisions a second, in batches", "Rewards a second", "To a dataset", "To an estimate"]
-        rig.table(header, (bulk(client, rows) for rows in options.rows))
+        rig.table([*header, "To a million steps of `offline_pg`"], (bulk(client, rows) for rows in options.rows))
 
 
 if __name__ == "__main__":
