@@ -25,6 +25,7 @@ _calls: list[Callable[[], None]] = []
 # Less of a gain than this means that the cores are wanted by others, such as another job.
 _LEAST_GAIN = 1.25
 _TRIAL_EVERY = 32
+_EARLY_TRIALS = (1, 4, 12)  # of help, which one moment's disturbance may have ruled out
 
 
 def together(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
@@ -74,14 +75,17 @@ class Crew:
         self._desks = [DESKS + n * DESK_BYTES for n in range(min(cores - 1, sharing.DESKS))]
         self.pace = {False: 0.0, True: 0.0}
         """In large products' multiply-adds a second. Steps would mislead: the first ones may come with no update."""
-        self._shifts = 0
+        self._pays, self._streak = False, 0
+        """The present choice, and the shifts since it was made."""
 
     @contextmanager
     def shift(self) -> Iterator[None]:
         """Around a stretch of training."""
         pays = self.pace[True] > _LEAST_GAIN * self.pace[False]
-        helped = pays != (self._shifts % _TRIAL_EVERY == 1)
-        helped = helped and bool(self._desks) and _in_use.acquire(blocking=False)
+        if pays != self._pays:
+            self._pays, self._streak = pays, 0
+        trial = (self._streak + 1) % _TRIAL_EVERY == 0 or (not pays and self._streak in _EARLY_TRIALS)
+        helped = pays != trial and bool(self._desks) and _in_use.acquire(blocking=False)
         threads = {desk: threading.Thread(target=_serve, args=(desk,)) for desk in self._desks if helped}
         before, began = _ROOM[_LARGE_WORK], time.perf_counter()
         try:
@@ -100,5 +104,5 @@ class Crew:
                 _in_use.release()
         if work := int(_ROOM[_LARGE_WORK] - before):
             pace = work / (time.perf_counter() - began)
-            self.pace[helped] = (self.pace[helped] + pace) / 2 if self.pace[helped] else pace
-            self._shifts += 1
+            self.pace[helped] = pace if trial or not self.pace[helped] else (self.pace[helped] + pace) / 2
+            self._streak += 1

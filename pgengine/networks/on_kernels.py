@@ -18,7 +18,7 @@ _NO_VECTOR, _NO_MATRIX = np.empty(0, np.float32), np.empty((0, 0), np.float32)
 _forward, _backward = unchecked(dense.forward), unchecked(dense.backward)
 _regress, _input_gradient = unchecked(dense.regress), unchecked(dense.input_gradient)
 _FLOAT32 = np.dtype(np.float32)
-_LONG = 2**16
+_LONG = 2**17
 _ONES = np.ones((1, dense.BLOCK), np.float32)
 
 

@@ -5,6 +5,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import llvmlite.binding
 import numpy as np
@@ -180,6 +181,22 @@ def test_twin_networks_run_at_once_without_changing_a_bit(algorithm, monkeypatch
         assert (trainer.crew.pace[True] > 0) == (cores > 1)
         states.add(trainer.state())
     assert len(states) == 1
+
+
+@pytest.mark.parametrize(("stalls", "most_unhelped"), [({}, 3), ({10}, 4), ({1}, 6), (range(10, 15), 16)])
+def test_help_that_pays_is_soon_back_after_a_stall(stalls, most_unhelped, monkeypatch):
+    """Of 70 shifts, on a clock by which help halves the time, and a stall makes it tenfold."""
+    crew, clock, unhelped = Crew(2), SimpleNamespace(now=0.0), 0
+    monkeypatch.setattr("pgengine.crew.time", SimpleNamespace(perf_counter=lambda: clock.now))
+    architecture = Architecture(inputs=200, hidden=(200,), outputs=1, activation="relu")
+    net = build(KernelBackend(), architecture, np.random.default_rng(0)).networks["net"]
+    for shift in range(70):
+        with crew.shift():
+            net.predict(np.zeros((200, 200), np.float32))
+            helped = "_serve" in "".join(thread.name for thread in threading.enumerate())
+            clock.now += (10 if shift in stalls else 1) if helped else 2
+            unhelped += not helped
+    assert 2 <= unhelped <= most_unhelped
 
 
 def test_a_call_on_another_thread_has_its_callers_error_state_and_raises_there():
