@@ -25,7 +25,6 @@ _calls: list[Callable[[], None]] = []
 # Less of a gain than this means that the cores are wanted by others, such as another job.
 _LEAST_GAIN = 1.25
 _TRIAL_EVERY = 32
-_EARLY_TRIALS = (1, 4, 12)  # of help, which one moment's disturbance may have ruled out
 
 
 def together(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
@@ -77,6 +76,7 @@ class Crew:
         """In large products' multiply-adds a second. Steps would mislead: the first ones may come with no update."""
         self._pays, self._streak = False, 0
         """The present choice, and the shifts since it was made."""
+        self._early_trials = [1]
 
     @contextmanager
     def shift(self) -> Iterator[None]:
@@ -84,7 +84,9 @@ class Crew:
         pays = self.pace[True] > _LEAST_GAIN * self.pace[False]
         if pays != self._pays:
             self._pays, self._streak = pays, 0
-        trial = (self._streak + 1) % _TRIAL_EVERY == 0 or (not pays and self._streak in _EARLY_TRIALS)
+        if self.pace[True] > self.pace[False]:  # once help has gained anything, a bad moment rules it out only briefly
+            self._early_trials = [1, 4, 12]
+        trial = (self._streak + 1) % _TRIAL_EVERY == 0 or (not pays and self._streak in self._early_trials)
         helped = pays != trial and bool(self._desks) and _in_use.acquire(blocking=False)
         threads = {desk: threading.Thread(target=_serve, args=(desk,)) for desk in self._desks if helped}
         before, began = _ROOM[_LARGE_WORK], time.perf_counter()

@@ -183,9 +183,11 @@ def test_twin_networks_run_at_once_without_changing_a_bit(algorithm, monkeypatch
     assert len(states) == 1
 
 
-@pytest.mark.parametrize(("stalls", "most_unhelped"), [({}, 3), ({10}, 4), ({1}, 6), (range(10, 15), 16)])
-def test_help_that_pays_is_soon_back_after_a_stall(stalls, most_unhelped, monkeypatch):
-    """Of 70 shifts, on a clock by which help halves the time, and a stall makes it tenfold."""
+@pytest.mark.parametrize(
+    ("stalls", "least", "most"), [((), 2, 3), ([10], 2, 4), (range(10, 15), 5, 16), (range(70), 67, 68)]
+)
+def test_help_is_kept_while_it_pays_and_is_soon_back_after_a_stall(stalls, least, most, monkeypatch):
+    """Counts the unhelped of 70 shifts, on a clock by which help halves the time, and a stall makes it tenfold."""
     crew, clock, unhelped = Crew(2), SimpleNamespace(now=0.0), 0
     monkeypatch.setattr("pgengine.crew.time", SimpleNamespace(perf_counter=lambda: clock.now))
     architecture = Architecture(inputs=200, hidden=(200,), outputs=1, activation="relu")
@@ -196,7 +198,7 @@ def test_help_that_pays_is_soon_back_after_a_stall(stalls, most_unhelped, monkey
             helped = "_serve" in "".join(thread.name for thread in threading.enumerate())
             clock.now += (10 if shift in stalls else 1) if helped else 2
             unhelped += not helped
-    assert 2 <= unhelped <= most_unhelped
+    assert least <= unhelped <= most
 
 
 def test_a_call_on_another_thread_has_its_callers_error_state_and_raises_there():
