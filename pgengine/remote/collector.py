@@ -11,7 +11,7 @@ from pgengine.policy import Policy
 from pgengine.progress import tick
 from pgengine.remote import records
 from pgengine.remote.exam import Exam
-from pgengine.state import State, Stateful
+from pgengine.state import State, Stateful, prefixed, section
 
 # Steps of each copy that are gathered before learning. Fewer, and advantages would lean on the critic alone.
 _FRAGMENT = 16
@@ -31,7 +31,7 @@ class Feed(Protocol):
 class RemoteCollector(Stateful):
     """A rollout is one copy's steps after another's, as if of a single environment that is truncated between them."""
 
-    saved = ("tally", "chunks", "reward", "episodes", "unlearnt")
+    saved = ("tally", "chunks", "reward", "episodes", "unlearnt", "playing")
     restored_exactly = False
 
     def __init__(self, feed: Feed, policy: Policy, plan: Plan, gamma: float, kept_episodes: int) -> None:
@@ -40,11 +40,11 @@ class RemoteCollector(Stateful):
         self.episodes = np.zeros((kept_episodes, COLUMNS))
         """The latest to have ended, oldest first."""
         self._sorted, self._arrived = np.empty(0, records.finished(policy.layout)), list[records.Records]()
-        self._offered: tuple[int, int] | None = None
+        self._offered: tuple[int, ...] | None = None
         self.best, self.unlearnt = b"", 0
         """The best checkpoint's policy, and the steps that exams have taken."""
-        self._exam: Exam | None = None
-        self._playing = 0
+        self.exam: Exam | None = None
+        self.playing = 0
         """How many copies the last pool left in mid-episode."""
 
     @property
@@ -61,39 +61,38 @@ class RemoteCollector(Stateful):
             return True
         tick()  # simulators that take their time are no hang
         # A short job gathers less, so that it still learns many times from its own newer play.
-        wanted = max(1, min(_FRAGMENT * self._playing, _MOST_GATHERED, total_steps // 20, total_steps - self.steps))
+        wanted = max(1, min(_FRAGMENT * self.playing, _MOST_GATHERED, total_steps // 20, total_steps - self.steps))
         wanted += -wanted % self._size
         if self._waiting >= wanted:
             pool = np.concatenate([self._sorted, *self._arrived])
             self._sorted, self._arrived = pool[pool["source"].argsort(kind="stable")], []
             latest = self._sorted[np.diff(self._sorted["source"], append=-1) != 0]
-            self._playing = int((~(latest["terminated"] | latest["truncated"])).sum())
+            self.playing = int((~(latest["terminated"] | latest["truncated"])).sum())
             return True
         # Simulators may run one such pool ahead, so they go on while it is learnt from.
-        if self._offered != (offer := (self.steps, self.steps + self.unlearnt + wanted + max(wanted, _LEAST_AHEAD))):
-            self._feed.offer(self._policy, mode, offer[1])
-            self._offered = offer
+        self._offer(self._policy, mode, wanted + max(wanted, _LEAST_AHEAD))
         if len(rows := self._fetch()):
             self._arrived.append(rows)
             self.episodes = np.concatenate([self.episodes, ended := records.episodes(rows)])[-len(self.episodes) :]
             self.tally.add(ended)
         return False
 
-    def examine(self, policy: Policy) -> Exam | None:
-        """The policy's exam once it is over. Until then, waits a moment for more of it."""
-        if self._exam is None:
-            episodes, longest = len(self.episodes) // 2, int(self.episodes[:, LENGTH].max())
-            # For the steps already on their way, then for each copy to end its episode and play another, twice over.
-            most = 2 * max(self._size, _LEAST_AHEAD) + 4 * (longest + _FRAGMENT) * max(self._playing, episodes)
-            self._exam = Exam(policy, episodes, most)
-            self._feed.offer(policy, SAMPLE, self.steps + self.unlearnt + self._waiting + most)
+    def begin_exam(self, policy: Policy) -> None:
+        episodes, longest = len(self.episodes) // 2, int(self.episodes[:, LENGTH].max())
+        # For the steps already on their way, then for each copy to end its episode and play another, twice over.
+        most = 2 * max(self._size, _LEAST_AHEAD) + 4 * (longest + _FRAGMENT) * max(self.playing, episodes)
+        self.exam = Exam(policy, episodes, most)
+
+    def examine(self) -> Exam | None:
+        """The exam once it is over. Until then, waits a moment for more of it."""
+        exam = self.exam
+        assert exam
+        self._offer(exam.policy, SAMPLE, self._waiting + exam.steps_left)
         tick()
-        self._exam.take(rows := self._fetch())
+        exam.take(rows := self._fetch())
         self.unlearnt += len(rows)
-        if not self._exam.over:
-            return None
-        exam, self._exam = self._exam, None
-        return exam
+        self.exam = None if exam.over else exam
+        return exam if exam.over else None
 
     def collect(self, mode: int) -> Rollout:
         rows, rest = self._sorted[: self._size], self._sorted[self._size :]
@@ -129,15 +128,23 @@ class RemoteCollector(Stateful):
     def state_dict(self) -> State:
         waiting = {"sorted": self._sorted, "arrived": np.concatenate([self._sorted[:0], *self._arrived])}
         packed = {name: rows.view(np.uint8) for name, rows in waiting.items()}
+        packed |= prefixed("exam", self.exam.state_dict()) if self.exam else {}
         return super().state_dict() | packed | {"best": np.frombuffer(self.best, np.uint8)}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.best = state["best"].tobytes()
+        self.exam = Exam.from_state(exam) if (exam := section("exam", state)) else None
         self._sorted, *self._arrived = [state[name].view(self._sorted.dtype) for name in ("sorted", "arrived")]
 
     def close(self) -> None:
         """The simulators are not ours to close."""
+
+    def _offer(self, policy: Policy, mode: int, ahead: int) -> None:
+        limit = self.steps + self.unlearnt + ahead
+        if self._offered != (offer := (policy.info.step, self.steps, limit)):
+            self._feed.offer(policy, mode, limit)
+            self._offered = offer
 
     def _fetch(self) -> records.Records:
         count, data = self._feed.fetch(self.chunks)

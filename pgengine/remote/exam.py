@@ -1,10 +1,13 @@
 """A remote job's last act: a checkpoint, frozen, plays fresh episodes."""
 
+from typing import Self
+
 import numpy as np
 
 from pgengine.kernels.experience import COLUMNS
 from pgengine.policy import Policy
 from pgengine.remote import records
+from pgengine.state import State
 
 
 class Exam:
@@ -35,3 +38,18 @@ class Exam:
                 self._playing.remove(source)
                 counted.append(row)
         self.episodes = np.concatenate([self.episodes, records.episodes(rows[counted])])
+
+    def state_dict(self) -> State:
+        """With slow simulators, an exam outlasts many of its job's turns."""
+        return {
+            "policy": np.frombuffer(self.policy.to_bytes(), np.uint8),
+            "left": np.array([self._unstarted, self.steps_left]),
+            "playing": np.array(sorted(self._playing), np.int64),
+            "episodes": self.episodes,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        exam = cls(Policy.from_bytes(state["policy"].tobytes()), *state["left"].tolist())
+        exam._playing, exam.episodes = set(state["playing"].tolist()), state["episodes"]
+        return exam

@@ -15,8 +15,11 @@ from pgengine.seeding import Purpose
 from pgengine.spec import TrainSpec
 from pgengine.trainer import Trainer
 
+_LAST, _BEST, _FINAL = range(3)  # the exam's rounds
+
 
 class RemoteTrainer(Trainer):
+    saved = ("round", "last_score")
     reproducible = False
     scores_greedy = False
     collector: RemoteCollector
@@ -26,9 +29,8 @@ class RemoteTrainer(Trainer):
         plan, objective = algorithm.plan(algorithm.hp, algorithm.task), algorithm.hp.maximised
         collector = RemoteCollector(feed, algorithm.policy, plan, objective.gamma, 2 * spec.n_eval_episodes)
         evaluator, warm = RecentEpisodes(collector, objective), False  # there are no episodes yet to score `start` by
+        self.round, self.last_score = _LAST, 0.0
         super().__init__(spec, state, sources.Source(algorithm, collector, evaluator, warm, sources.lineage(start)))
-        self._finalists, self._marks = list[Policy](), list[float]()
-        """Neither is saved: an interrupted exam starts again."""
 
     def _iterate(self, points: list[Point]) -> Checkpoint | None:
         if self.evaluation_due:
@@ -50,22 +52,29 @@ class RemoteTrainer(Trainer):
         """The job's policy, scored by its own episodes.
 
         Those of training mix the policies before a checkpoint, so it may be the best by their merit. Unless it is also
-        the last, the two play first, and the better goes on to the exam.
+        the last, the two play first, and the better goes on to the final.
         """
-        if not self._finalists:
-            last, best = self.snapshot().frozen(deterministic=False), Policy.from_bytes(self.collector.best)
-            self._finalists = [best] if best.info.step == self.steps else [last, best]
-        final = len(self._finalists) == 1
-        if not (exam := self.collector.examine(self._finalists[len(self._marks)])):
+        collector = self.collector
+        if not collector.exam:
+            best = Policy.from_bytes(collector.best)
+            self.round = _FINAL if best.info.step == self.steps else self.round
+            collector.begin_exam(self._last() if self.round == _LAST else best)
+        if not (exam := collector.examine()):
             return None
         result = summary(exam.episodes, self.algorithm.hp.maximised, False) if len(exam.episodes) else None
-        if final:
-            self.evaluation_due, self._finalists, self.collector.best = False, [], exam.policy.to_bytes()
+        if self.round == _FINAL:
+            self.round, self.evaluation_due = _LAST, False
             return Checkpoint(exam.policy.info.step, exam.policy, None, result, result) if result else None
-        self._marks.append(result.score if result else -math.inf)
-        if len(self._marks) == len(self._finalists):
-            self._finalists, self._marks = [self._finalists[self._marks.index(max(self._marks))]], []
+        score = result.score if result else -math.inf
+        if self.round == _LAST:
+            self.last_score = score
+        elif self.last_score >= score:
+            collector.best = self._last().to_bytes()
+        self.round += 1
         return None
+
+    def _last(self) -> Policy:
+        return self.snapshot().frozen(deterministic=False)
 
 
 class RecentEpisodes:

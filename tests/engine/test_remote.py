@@ -313,3 +313,17 @@ def test_a_best_checkpoint_that_is_not_the_last_must_beat_it_in_episodes_of_thei
     assert best < 600
     assert [each.info.step for each in exams] == [600, best, final.step]
     assert (final.step, final.confirmed.score) == (600 if better == "last" else best, 2)
+
+
+def test_an_exam_goes_on_from_each_saved_state():
+    """A job gives way every few seconds, which may be less than one episode."""
+    relay, answer, steps = Relay(total_steps=60, n_steps=20), {"state": None}, 0
+    while not relay.trainer.done:
+        outcome = {"reward": -relay.sent, "terminated": steps % 3 == 2} if steps % 3 else {}
+        answer, steps = relay.step(observation=[0, 0], state=answer["state"], **outcome), steps + 1
+        relay.learn()
+        if relay.trainer.evaluation_due:
+            relay.trainer = RemoteTrainer(relay.spec, relay.trainer.state(), feed=relay)
+        assert relay.sent < 60 + 3 * 2 * 22
+    assert relay.sent >= 60 + 3 * 2 * 20  # three rounds
+    assert relay.checkpoints[-1].confirmed.episodes == 20
