@@ -28,7 +28,7 @@ def untimed() -> ctypes.CDLL:
 
 
 def _streamlined(mujoco: Any, robot: Any) -> Any:
-    """The robot's model, less two searches that take a sixth of a step and change no bit of it."""
+    """The robot's model, less two searches that take up to a seventh of a step and change no bit of it."""
     model = robot.model
     # Where limbs touch only the floor, which is geom 0, the pairs can be listed. They get what MuJoCo would mix.
     if not (model.geom_conaffinity[1:].any() or model.geom_margin.any()):
