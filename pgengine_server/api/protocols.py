@@ -76,5 +76,6 @@ class Socket(WebSocketsSansIOProtocol):
     async def send(self, message: Any) -> None:
         if self.room < math.inf and message.get("text") == READY:
             self.room = math.inf
-            self.transport.resume_reading()
+            if not self.read_paused:  # else Uvicorn resumes, once the app has taken what is queued
+                self.transport.resume_reading()
         await super().send(message)

@@ -54,10 +54,10 @@ class Faulty(gymnasium.Env):
             case "Greedy":
                 _eat()
             case "Breeding":
-                if os.fork() == 0:
+                if self.steps == 200 and os.fork() == 0:
                     time.sleep(1.5)
                     _eat()
-                os.wait()
+                time.sleep(0.1)  # it steps on meanwhile, or it might count as hung first
             case "Stammering":
                 os.write(int(sys.argv[-1]), b"\0\0\1\0half of a message to the supervisor")
                 os.kill(os.getpid(), signal.SIGSTOP)
