@@ -10,7 +10,7 @@ from pgengine_server.api import check_exposure
 from pgengine_server.api.access.permissions import PROBES
 from pgengine_server.settings import Settings, StartupError
 from tests.server.calls import TINY, connect, ok, problem, read_events, submit
-from tests.server.harness import deployment, wait_for
+from tests.server.harness import deployment
 from tests.server.in_process import serving, stored_policy
 
 KEY = "a-key-for-this-test"
@@ -124,13 +124,13 @@ def test_the_api_says_503_while_the_database_is_away(tmp_path):
         ok(http.get("/health"))
 
 
-def test_a_fault_of_the_server_is_a_500_that_tells_nothing(tmp_path, caplog):
-    with deployment("embedded", tmp_path) as site, serving(site) as http:
+def test_a_fault_of_the_server_is_a_500_that_tells_nothing(tmp_path):
+    with deployment("embedded", tmp_path) as site, connect(process := site.api()) as http:
         job_id = submit(http)
         with site.db.write() as connection:
             connection.exec_driver_sql("UPDATE jobs SET spec = '{}'")
         assert problem(http.get(f"/v1/jobs/{job_id}"), 500)["detail"] == "the server failed; its log has the cause"
-        wait_for(lambda: "ValidationError" in caplog.text)
+        process.wait_until(lambda: "ValidationError" in process.output)
 
 
 def test_a_fault_in_a_query_is_such_a_500_too(tmp_path, monkeypatch):
